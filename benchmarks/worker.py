@@ -17,6 +17,7 @@ import tomli_w
 
 from benchmarks.cores import peak_memory_mib, pin_broker, pinned
 from benchmarks.peers import Job, Result
+from benchmarks.workload import Totals
 from lagwise.config.loading import config_from
 from lagwise.config.schema import KINDS, Config
 from lagwise.errors import LagwiseError
@@ -81,7 +82,7 @@ def running(table: dict[str, Any], directory: Path, pin: bool = True) -> Iterato
 def fresh_table(job: Job, experiment: dict[str, Any] | None = None, **join: Any) -> dict[str, Any]:
     """A new deployment that reads the job's topics."""
     table = job.workload.config(job.broker.address, f"{job.name}-{uuid.uuid4().hex[:6]}")
-    for kind in ("impressions", "conversions"):
+    for kind in job.workload.kinds:
         table[kind] = table.get(kind, {}) | {"topic": f"{job.name}.{kind}"}
     for settings in table["experiments"].values():
         settings |= experiment or {}
@@ -114,7 +115,7 @@ def lagwise(job: Job, experiment: dict[str, Any] | None = None, **join: Any) -> 
         running(fresh_table(job, experiment, **join), Path(scratch)) as worker,
     ):
         reports = worker.reports_until(lambda report: events_read(report) >= total, job.timeout_s)
-        if reports[-1]["impressions"]["accepted"] != job.totals.impressions:
-            raise LagwiseError(f"wrong totals: {reports[-1]['impressions']}")
-        joined = reports[-1]["conversions"]["joined"]
-        return Result(rate(reports, total / 3, total), joined, peak_memory_mib(worker.process.pid))
+        if (found := Totals.of_report(reports[-1])) != job.totals:
+            raise LagwiseError(f"wrong totals: {found} in place of {job.totals}")
+        peak_mib = peak_memory_mib(worker.process.pid)
+        return Result(rate(reports, total / 3, total), found.joined, peak_mib)

@@ -15,6 +15,8 @@ import numpy as np
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from benchmarks.families import FAMILIES, Arms, Incentives
+
 CHUNK = 50_000
 HORIZON_WINDOWS = 4
 
@@ -47,12 +49,25 @@ class Totals:
     conversions: int
     joined: int
     late: int
-    # Impressions with a joined conversion: fewer than `joined` only when keyed by user.
+    # Impressions with a joined conversion: fewer than `joined` with user keys or unsubscribes.
     converted: int
+    abandoned: int = 0
+    payouts: int = 0
 
     @property
     def events(self) -> int:
-        return self.impressions + self.conversions
+        return self.impressions + self.conversions + self.payouts
+
+    @classmethod
+    def of_report(cls, report: dict[str, Any]) -> "Totals":
+        """As lagwise has them. The last three come from the arms' books."""
+        arms = [arm for each in report["experiments"].values() for arm in each["arms"].values()]
+        return cls(
+            report["impressions"]["accepted"],
+            *(report["conversions"][verdict] for verdict in ("read", "joined", "late")),
+            *(sum(arm[book] for arm in arms) for book in ("converted", "abandoned")),
+            payouts=round(sum(arm["cost"] for arm in arms) / Incentives.AMOUNT),
+        )
 
 
 @dataclass(frozen=True)
@@ -71,6 +86,15 @@ class Workload:
     # The share of all impressions that go to one user.
     hot_user_share: float = 0.0
     seed: int = 0
+    family: Literal["arms", "journeys", "incentives", "slates"] = "arms"
+
+    @property
+    def logging(self) -> Arms:
+        return FAMILIES[self.family](self.arm_names, contextual=self.features > 0)
+
+    @property
+    def kinds(self) -> list[str]:
+        return ["impressions", "conversions", *["payouts"] * (self.family == "incentives")]
 
     @property
     def experiment_names(self) -> list[str]:
@@ -84,7 +108,7 @@ class Workload:
         """The lagwise config that reads this workload, as `config_from` takes it."""
         experiment = {
             "arms": self.arm_names,
-            "policy": "linucb" if self.features else "thompson",
+            **self.logging.settings(),
             "features": [f"x{number}" for number in range(self.features)],
             "window": f"{self.window_ms}ms",
             "horizon": f"{HORIZON_WINDOWS * self.window_ms}ms",
@@ -101,9 +125,9 @@ class Workload:
         return table
 
     def fill(self, brokers: str, name: str) -> Totals:
-        """Creates NAME.impressions and NAME.conversions, and writes the events to them."""
+        """Creates NAME.impressions, NAME.conversions and so on, and writes the events to them."""
         traffic = Traffic(self)
-        streams = {"impressions": traffic.impressions(), "conversions": traffic.conversions()}
+        streams = {kind: getattr(traffic, kind)() for kind in self.kinds}
         admin = AdminClient({"bootstrap.servers": brokers})
         topics = [NewTopic(f"{name}.{kind}", self.partitions) for kind in streams]
         for creation in admin.create_topics(topics).values():
@@ -122,7 +146,7 @@ class Traffic:
     """A workload's random draws. Impression number n happens n ms after the start."""
 
     def __init__(self, workload: Workload) -> None:
-        self._workload = workload
+        self._workload, self._logging = workload, workload.logging
         self._random = random = np.random.default_rng(workload.seed)
         count = workload.impressions
         self._ids = random.bytes(16 * count)
@@ -159,7 +183,7 @@ class Traffic:
                     event["context"] = context
                 if workload.users:
                     key = event["user"] = f"u{self._users[number]}"
-                yield key, ts, event
+                yield key, ts, self._logging.impression(number, event)
 
     def conversions(self) -> Iterator[Record]:
         by_user = self._workload.users
@@ -167,7 +191,14 @@ class Traffic:
         pairs = zip(self._causes.tolist(), (self._start_ms + self._times).tolist(), strict=True)
         for number, (cause, ts) in enumerate(pairs):
             key = f"u{self._users[cause]}" if by_user else self._id(cause)
-            yield key, ts, {"id": f"c{number}", link: key, "ts": ts, "value": 1.0}
+            event = {"id": f"c{number}", link: key, "ts": ts, "value": 1.0}
+            yield key, ts, self._logging.conversion(cause, event)
+
+    def payouts(self) -> Iterator[Record]:
+        for cause in self._logging.paid(self._workload.impressions):
+            key, ts = self._id(cause), self._start_ms + cause + self._workload.window_ms // 2
+            event = {"id": f"p{cause}", "impression_id": key, "ts": ts}
+            yield key, ts, event | {"amount": Incentives.AMOUNT}
 
     def totals(self) -> Totals:
         workload = self._workload
@@ -175,9 +206,12 @@ class Traffic:
         delays = self._times - credited
         joined = delays <= workload.window_ms
         late = ~joined & (delays <= HORIZON_WINDOWS * workload.window_ms)
-        converted = len(np.unique(credited[joined]))
+        abandons = self._logging.abandons(self._causes)
         return Totals(
-            workload.impressions, len(delays), int(joined.sum()), int(late.sum()), converted
+            *(workload.impressions, len(delays), int(joined.sum()), int(late.sum())),
+            converted=len(np.unique(credited[joined & ~abandons])),
+            abandoned=int((abandons & (joined | late)).sum()),
+            payouts=len(self._logging.paid(workload.impressions)),
         )
 
     def _last_touches(self) -> np.ndarray:
