@@ -6,7 +6,6 @@ from enum import IntEnum
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from xxhash import xxh3_64_digest
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -76,9 +75,30 @@ def integer_type(column: Array) -> np.dtype[Any]:
     return np.dtype(np.int32 if np.abs(column).max(initial=0) < 2**31 else np.int64)
 
 
-def hashes(texts: Sequence[bytes]) -> Array:
-    """The stable hash that picks an event's shard and indexes it there."""
-    return np.frombuffer(b"".join(map(xxh3_64_digest, texts)), ">u8").astype(np.uint64)
+def hashes(values: Sequence[bytes] | Array) -> Array:
+    """The stable hash that picks an event's shard and indexes it there, for a whole column.
+
+    Each eight bytes are scrambled by their position and summed. Zeros add nothing, so a text's
+    padding does not matter.
+    """
+    column = np.asarray(values, "S") if isinstance(values, Sequence) else values
+    count = -(-column.itemsize // 8)
+    padded = np.asarray(column.view(f"S{column.itemsize}"), f"S{8 * count}", order="C")
+    words = padded.view("<u8").reshape(len(column), count).T.copy()
+    words *= _SALTS[:count, None]
+    return _scramble(_scramble(words).sum(axis=0))
+
+
+def _scramble(words: Array) -> Array:
+    """SplitMix64's output function, in place."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words ^= words >> shift
+        words *= np.uint64(factor)
+    words ^= words >> 31
+    return words
+
+
+_SALTS = _scramble(np.arange(1, 2**13 + 1, dtype=np.uint64)) | 1
 
 
 def number_column(values: Sequence[Any], code: Literal["d", "q"] = "d") -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import Raw
 
 from lagwise.config.loading import config_from
 from lagwise.config.schema import KINDS, Source
@@ -17,7 +16,6 @@ from lagwise.local import LocalPipeline
 from lagwise.runtime.logs import Fetched, Partition
 from lagwise.runtime.routing import Router
 from lagwise.wire.mapping import FIELDS
-from lagwise.wire.packed import unpack_contexts
 from tests.policies.visits import USER, Site, config_of
 from tests.streams import START_MS, table
 
@@ -98,21 +96,6 @@ def test_hostile_shapes(field, context):
     record = msgpack.packb(GOOD["impressions"] | {"context": None, field: "?"})
     counts, rejected = verdicts("impressions", "msgpack", [record.replace(b"\xa1?", context), good])
     assert (counts["accepted"], rejected) == (1, {0})
-
-
-@SEEDED
-@given(
-    st.lists(
-        st.lists(st.floats(width=32, allow_nan=False) | st.integers(0, 9), max_size=17),
-        min_size=1,
-        max_size=3,
-    ),
-    st.booleans(),
-)
-def test_contexts_read_in_place_equal_those_decoded(contexts, single):
-    for column in (contexts, [[float(value) for value in contexts[0]]] * 3):
-        packed = [Raw(msgpack.packb(context, use_single_float=single)) for context in column]
-        assert [list(row) for row in unpack_contexts(packed)] == column
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,10 @@ import numpy as np
 
 from lagwise.config.schema import MAX_TEXT_BYTES, Source
 from lagwise.durations import EPOCH, UNITS_MS, format_instant, instant_ms
-from lagwise.rows import Array, number_column
+from lagwise.rows import Array, hashes, number_column
 
 # Events as a column for each field. None is a missing value, and a column may be left out.
+# An array of bytes is text that is known to be UTF-8 with no NULs.
 Columns: TypeAlias = Mapping[str, Sequence[Any] | Array]
 
 FUTURE_MS = UNITS_MS["h"]
@@ -64,13 +65,19 @@ class Checker:
         column = self.columns.get(field)
         if column is None:
             return [None] * self.count
+        if (texts := self._ready_texts(field)) is not None:
+            return [text.decode() or None for text in texts.tolist()]
         return column if isinstance(column, list) else np.asarray(column).tolist()
 
-    def texts(self, field: str, required: bool = True) -> list[bytes]:
+    def texts(self, field: str, required: bool = True) -> Array:
         """UTF-8, with integers spelled out; empty where an optional field is missing."""
+        ready = self._ready_texts(field)
+        if ready is not None and ready.itemsize <= MAX_TEXT_BYTES:
+            self.refuse(required & (ready.view(np.uint8)[:: ready.itemsize] == 0), _missing(field))
+            return ready
         values = self.values(field)
         if not required and values.count(None) == self.count:
-            return [b""] * self.count
+            return np.zeros(self.count, "S1")
         try:
             if isinstance(values[0], str):
                 joined = "\0".join(values).encode()
@@ -79,24 +86,24 @@ class Checker:
             ends = (np.frombuffer(joined, np.uint8) == 0).nonzero()[0]
             lengths = np.diff(ends, prepend=-1, append=len(joined)) - 1
             if len(lengths) == self.count and 0 < lengths.min() <= lengths.max() <= MAX_TEXT_BYTES:
-                return joined.split(b"\0")
+                if lengths.min() < (width := int(lengths.max())):
+                    return np.array(joined.split(b"\0"), f"S{width}")
+                return np.ndarray(self.count, f"S{width}", joined, strides=width + 1)
         except (TypeError, ValueError):
             pass
-        return self.each(values, lambda value: as_text(field, value, required), b"")
+        return np.array(self.each(values, lambda value: as_text(field, value, required), b""), "S")
 
     def labels(self, field: str, required: bool = True) -> tuple[list[str], Array]:
         """A column with few distinct values: those, and each event's place among them."""
-        values = self.values(field)
-        seen: dict[Any, int] = defaultdict(itertools.count().__next__)
-        try:
-            first = seen[values[0]]
-            if values[0] == values[-1] and values.count(values[0]) == self.count:
-                places = np.full(self.count, first)
-            else:
-                places = number_column(list(map(seen.__getitem__, values)), "q")
-        except TypeError:  # a list or a map, which `texts` refuses
-            texts = [text.decode() for text in self.texts(field, required)]
-            return Checker({field: texts}, self.count).labels(field, required=False)
+        if field not in self.columns:
+            seen, places = [None], np.zeros(self.count, np.int64)
+        elif (ready := self._ready_texts(field)) is not None:
+            seen, places = _distinct_texts(ready)
+        else:
+            try:
+                seen, places = _distinct(self.values(field))
+            except TypeError:  # a list or a map, which `texts` refuses
+                seen, places = _distinct_texts(self.texts(field, required))
         names: dict[str, int] = {}
         codes = []
         for place, value in enumerate(seen):
@@ -117,6 +124,8 @@ class Checker:
     def numbers(self, field: str, missing: float | None, limit: float) -> Array:
         """Floats within ±`limit`. `missing` stands for an absent one; None requires the field."""
         column = self.columns.get(field)
+        if column is None and missing is not None:
+            return np.full(self.count, missing, np.float64)
         if not isinstance(column, np.ndarray) or column.dtype.kind not in "fiub":
             values = self.values(field)
             if missing is not None and values[0] is None and values.count(None) == self.count:
@@ -143,6 +152,10 @@ class Checker:
         read = self.each(self.values("ts"), lambda v: as_time(v, source, latest_ms, now_ms), 0)
         return np.array(read, np.int64)
 
+    def _ready_texts(self, field: str) -> Array | None:
+        column = self.columns.get(field)
+        return column if isinstance(column, np.ndarray) and column.dtype.kind == "S" else None
+
     def _whole_times(self, source: Source) -> Array | None:
         column = self.columns.get("ts")
         if not isinstance(column, np.ndarray) or column.dtype != np.int64:
@@ -164,6 +177,9 @@ class _Subset(Mapping[str, Sequence[Any] | Array]):
         if isinstance(column, np.ndarray):
             return column[self._places]
         return list(map(column.__getitem__, self._places.tolist()))
+
+    def __contains__(self, field: object) -> bool:
+        return field in self._columns
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)
@@ -190,18 +206,36 @@ def _written_times(values: list[Any], source: Source) -> Array | None:
     return np.asarray(np.rint(seconds * 10**6).astype(np.int64) // 1000)
 
 
-def text_column(texts: list[bytes]) -> Array:
-    """No text may hold a NUL. Most often all are equally long, and then need no padding."""
-    step, joined = len(texts[0]) + 1, b"\0".join(texts) + b"\0"
-    if joined[step - 1 :: step] == bytes(len(texts)) and len(joined) == step * len(texts):
-        return np.ndarray(len(texts), f"S{max(step - 1, 1)}", joined, strides=step)
-    return np.array(texts, "S")
+def _distinct(values: list[Any]) -> tuple[list[Any], Array]:
+    """In the order of their first use, and each value's place among them."""
+    seen: dict[Any, int] = defaultdict(itertools.count().__next__)
+    first = seen[values[0]]
+    if values[0] == values[-1] and values.count(values[0]) == len(values):
+        return list(seen), np.full(len(values), first)
+    places = number_column(list(map(seen.__getitem__, values)), "q")
+    return list(seen), places
+
+
+def _distinct_texts(texts: Array) -> tuple[list[Any], Array]:
+    if texts.tobytes() == texts[:1].tobytes() * len(texts):
+        return [texts[0].decode()], np.zeros(len(texts), np.int64)
+    keys, codes = np.unique(hashes(texts), return_inverse=True)
+    firsts = np.full(len(keys), len(texts))
+    np.minimum.at(firsts, codes, np.arange(len(texts)))
+    if texts.take(firsts).take(codes).tobytes() != texts.tobytes():  # two share a hash
+        _, firsts, codes = np.unique(texts, return_index=True, return_inverse=True)
+    order = firsts.argsort()
+    return list(map(bytes.decode, texts[firsts[order]].tolist())), order.argsort().take(codes)
+
+
+def _missing(field: str) -> str:
+    return f"`{field}` is missing or empty"
 
 
 def as_text(field: str, value: object, required: bool = True) -> bytes:
     if value is None or value == "":
         if required:
-            raise ValueError(f"`{field}` is missing or empty")
+            raise ValueError(_missing(field))
         return b""
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise ValueError(f"`{field}` must be a string or an integer, not {value!r:.40}")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +10,7 @@ import numpy as np
 
 from lagwise.config.schema import Kind, Source
 from lagwise.rows import Array
+from lagwise.wire.layout import LEAST_RECORDS, Records
 from lagwise.wire.mapping import FEATURE, FIELDS, Path, choices, field_paths, readings
 from lagwise.wire.paths import Field, FieldColumns, column_at, is_checked, struct_for
 
@@ -41,9 +42,8 @@ class EventDecoder:
             for name, ways in paths.items()
         }
         self._format = "input for the decoder" if source.decoder else source.format
-        if source.format == "msgpack" and not source.decoder and _stands_alone(paths, leaves):
-            leaves[paths["context"][0]] = msgspec.Raw
-            self._fields["context"] = Field(paths["context"], checked=True, packed=True)
+        plain = self._format == "msgpack" and not self._where and _are_plain(self._fields)
+        self._plain_leaves = leaves if plain else None
         self._transcode = None
         if source.decoder or source.format not in ("msgpack", "json"):
             from lagwise.formats import transcoder
@@ -53,8 +53,10 @@ class EventDecoder:
         self._decode_filtered = self._decoder(filtered)
 
     def decode(self, values: Sequence[bytes | None]) -> Decoded:
-        events, failures = self._events(values)
         places = np.arange(len(values))
+        if len(values) >= LEAST_RECORDS and (columns := self._in_place(values)) is not None:
+            return Decoded(columns, places, {})
+        events, failures = self._events(values)
         if failures:
             places = np.delete(places, list(failures))
         if self._where:
@@ -62,6 +64,22 @@ class EventDecoder:
             if not (wanted := self._wanted(events)).all():
                 events, places = list(compress(events, wanted.tolist())), places[wanted]
         return Decoded(FieldColumns(events, self._fields), places, failures)
+
+    def _in_place(self, values: Sequence[Any]) -> dict[str, Any] | None:
+        """The columns, if all the records are sound and share a layout."""
+        if self._plain_leaves is None:
+            return None
+        try:
+            records = Records(values)
+            if records.lengths.max() > MAX_EVENT_BYTES:
+                return None
+            self._decode(records.fullest)
+            found = records.columns(self._plain_leaves)
+        except (*_UNREADABLE, IndexError):
+            return None
+        ways = [(name, p) for name, field in self._fields.items() for p in field.ways if p in found]
+        columns = {name: found[path] for name, path in ways}
+        return columns if len(columns) == len(ways) else None
 
     def _events(self, values: Sequence[Any]) -> tuple[list[Any], dict[int, str]]:
         events: list[Any] = []
@@ -117,12 +135,12 @@ class EventDecoder:
         return lambda value: decode(value if isinstance(value, int | None) else transcode(value))
 
 
-def _stands_alone(paths: dict[str, list[Path]], leaves: dict[Path, Any]) -> bool:
-    """Whether the context is one top-level key, from which nothing else is read."""
-    if len(paths.get("context", ())) != 1 or any(name.startswith(FEATURE) for name in paths):
-        return False
-    [path] = paths["context"]
-    return len(path) == 1 and [leaf for leaf in leaves if leaf[0] == path[0]] == [path]
+def _are_plain(fields: dict[str, Field]) -> bool:
+    """Whether each is one value, found by keys alone."""
+    return all(
+        checked and not name.startswith(FEATURE) and not any(map(str.isdecimal, chain(*ways)))
+        for name, (ways, checked) in fields.items()
+    )
 
 
 def _spellings(wanted: Any) -> list[Any]:

@@ -9,10 +9,10 @@ from lagwise.rows import (
     Array,
     Feedback,
     hashes,
-    opaque,
     records,
+    select,
 )
-from lagwise.wire.columns import Checker, text_column
+from lagwise.wire.columns import Checker
 
 MAX_VALUE = 1e12
 MAX_AMOUNT = 1e9
@@ -24,12 +24,12 @@ CONVERSIONS = {"": Feedback.CONVERT} | {
 def feedback_rows(kind: Kind, check: Checker, common: dict[str, Array], origins: Array) -> Array:
     ids = check.texts("id", required=False)
     if kind == "payouts":
-        kinds, arms = np.full(check.count, Feedback.PAYOUT, np.uint8), [b""] * check.count
+        kinds, arms = np.full(check.count, Feedback.PAYOUT, np.uint8), np.zeros(check.count, "S1")
         values = np.rint(check.numbers("amount", None, MAX_AMOUNT) * MICROS)
     else:
         kinds, arms = check.choice("kind", CONVERSIONS), check.texts("arm", required=False)
         values = check.numbers("value", 1, MAX_VALUE)
-    own = {"id": text_column(ids), "arm": text_column(arms), "kind": kinds, "value": values + 0.0}
+    own = {"id": ids, "arm": arms, "kind": kinds, "value": values + 0.0}
     anonymous, retracts = own["id"] == b"", kinds == Feedback.RETRACT
     check.refuse(retracts & anonymous, "a retract needs the `id` of the conversion that it undoes")
     # An id says which event this is. Without one, every field does.
@@ -37,9 +37,9 @@ def feedback_rows(kind: Kind, check: Checker, common: dict[str, Array], origins:
         field: common[field] for field in ("key", "user") if field in common
     }
     identity |= {"id": hashes(ids), "payout": kinds == Feedback.PAYOUT}
-    fingerprints = hashes(opaque(records(**identity)).tolist())
+    fingerprints = hashes(records(**identity))
     if anonymous.any():
         rest = {"ts": common["ts"], "kind": kinds, "value": own["value"], "arm": hashes(arms)}
-        fingerprints[anonymous] = hashes(opaque(records(**identity, **rest))[anonymous].tolist())
+        fingerprints[anonymous] = hashes(select(records(**identity, **rest), anonymous))
     fingerprints[retracts] ^= RETRACTION
     return records(**common, **own, identity=fingerprints, due=common["ts"], origin=origins)

@@ -17,7 +17,7 @@ from lagwise.rows import (
     integer_type,
     records,
 )
-from lagwise.wire.columns import Checker, as_text, text_column
+from lagwise.wire.columns import Checker, as_text
 
 BUCKETS = {"": Bucket.LEARNING} | {bucket.name.lower(): bucket for bucket in Bucket}
 
@@ -126,7 +126,7 @@ def _logged(
 ) -> Array:
     """One of the extra fields that a policy reads."""
     if kind == "text":
-        return text_column(check.texts(field, required=False))
+        return check.texts(field, required=False)
     if kind == "own arm":
         names, places = check.labels(field, required=False)
         code = {arm: place for place, arm in enumerate(arms)}

@@ -7,10 +7,11 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from lagwise.rows import Array
+from lagwise.wire.layout import LIST_16, float_lists
 from lagwise.wire.mapping import FEATURE, Path, contexts
-from lagwise.wire.packed import ABSENT, as_matrix_if_floats, unpack_contexts
 
 _SCALARS = {str, int, float, type(None)}
 
@@ -18,7 +19,6 @@ _SCALARS = {str, int, float, type(None)}
 class Field(NamedTuple):
     ways: list[Path]  # where it may be; the first that has a value counts
     checked: bool
-    packed: bool = False  # decoding leaves it as msgpack
 
 
 class FieldColumns(Mapping[str, list[Any] | Array]):
@@ -40,20 +40,32 @@ class FieldColumns(Mapping[str, list[Any] | Array]):
         return len(self._fields)
 
     def _contexts(self) -> list[Any] | Array:
-        if (field := self._fields.get("context")) and field.packed:
-            return unpack_contexts(column_at(self._events, field.ways))
         names = [name for name in self._fields if name.startswith(FEATURE)]
         if not names:
-            return as_matrix_if_floats(self._take("context"))
+            return _matrix_if_floats(self._take("context"))
         whole = self._take("context") if "context" in self._fields else None
         return contexts({name.removeprefix(FEATURE): self._take(name) for name in names}, whole)
 
     def _take(self, field: str) -> list[Any]:
-        ways, checked, _ = self._fields[field]
+        ways, checked = self._fields[field]
         column = column_at(self._events, ways)
         if checked or set(map(type, column)) <= _SCALARS:
             return column
         return [value if type(value) in _SCALARS else _Misfit(value) for value in column]
+
+
+def _matrix_if_floats(contexts: list[Any]) -> list[Any] | Array:
+    """Packing lists is the quickest way to get them into numpy."""
+    if not contexts or type(contexts[0]) is not list:
+        return contexts
+    try:
+        packed = msgspec.msgpack.encode(contexts)
+    except (OverflowError, RecursionError):
+        return contexts
+    head = {LIST_16: 3, LIST_16 + 1: 5}.get(packed[0], 1)
+    size, rest = divmod(len(packed) - head, len(contexts))
+    floats = None if rest else float_lists(packed, np.arange(head, len(packed), size))
+    return floats[0] if floats and floats[1] == size else contexts
 
 
 class _Misfit:
@@ -80,7 +92,7 @@ def struct_for(leaves: dict[Path, Any]) -> type[msgspec.Struct]:
     for (key, *rest), expected in leaves.items():
         branches.setdefault(key, {})[tuple(rest)] = expected
     types = {_attribute(key): _branch(below) for key, below in branches.items()}
-    fields = [(name, each, ABSENT if each is msgspec.Raw else None) for name, each in types.items()]
+    fields = [(name, each, None) for name, each in types.items()]
     keys = {_attribute(key): key for key in branches}
     return msgspec.defstruct("Event", fields, rename=keys, gc=False)
 

@@ -21,7 +21,7 @@ from lagwise.rows import (
     select,
 )
 from lagwise.wire.batch import Batch, Impressions, Invalid, routes
-from lagwise.wire.columns import Checker, Columns, text_column
+from lagwise.wire.columns import Checker, Columns
 from lagwise.wire.feedback import feedback_rows
 from lagwise.wire.impressions import impression_rows
 
@@ -72,11 +72,13 @@ class BatchBuilder:
             names = check.texts("impression_id", required=not by_user)
         common = {"key": hashes(names), "ts": check.times(source, now_ms)}
         if by_user:
-            common["user"] = np.array(list(map(xxh3_128_digest, check.texts("user"))), "S12")
+            common["user"] = np.array(
+                list(map(xxh3_128_digest, check.texts("user").tolist())), "S12"
+            )
         if kind == "impressions":
-            self._add_impressions(check, common | {"id": text_column(names)}, origins)
+            self._add_impressions(check, common | {"id": names}, origins)
         else:
-            rows = feedback_rows(kind, check, common | {"target": text_column(names)}, origins)
+            rows = feedback_rows(kind, check, common | {"target": names}, origins)
             if len(rows := select(rows, check.sound())):
                 self._feedback.append(rows)
         if check.problems:
