@@ -93,8 +93,10 @@ def outcomes(
     else:
         reward = total(converts & judged.joined, rows["value"]).astype(float)
         eventual = total(converts, rows["value"]).astype(float)
-    cost, payouts = np.zeros(len(shown), np.int64), counts & (kind == Feedback.PAYOUT)
-    np.add.at(cost, places[payouts], rows["value"][payouts].astype(np.int64))
+    payouts = counts & (kind == Feedback.PAYOUT)
+    micros = rows["value"][payouts]
+    cost = np.zeros(len(shown), np.int64 if np.abs(micros).sum() < 2**62 else object)
+    np.add.at(cost, places[payouts], micros.astype(np.int64))
     chosen = _showings_at(impressions, wanted)
     return Outcomes(
         rows=chosen,

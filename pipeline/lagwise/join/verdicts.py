@@ -19,7 +19,8 @@ AMOUNTS = ("joined", "waiting", "unmatched")
 
 
 class Verdicts(Struct):
-    """Keys are "kind.verdict", and "amount.verdict" for payouts in millionths."""
+    """Keys are "kind.verdict", and for payouts' amounts "whole.verdict" and "micros.verdict":
+    in millionths alone, they could outgrow the 64 bits of a stored integer."""
 
     counts: dict[str, int] = {}
 
@@ -35,9 +36,9 @@ class Verdicts(Struct):
         self.add("conversions", verdict, sign * (np.count_nonzero(mask) - paid))
         if paid:
             self.add("payouts", verdict, sign * paid)
-            self.add(
-                "amount", verdict, sign * sum(rows["value"][payouts].astype(np.int64).tolist())
-            )
+            whole, micros = np.divmod(rows["value"][payouts].astype(np.int64), MICROS)
+            self.add("whole", verdict, sign * whole.sum())
+            self.add("micros", verdict, sign * micros.sum())
 
 
 def totals(parts: Iterable[dict[str, int]], organic: bool) -> dict[str, Any]:
@@ -49,7 +50,10 @@ def totals(parts: Iterable[dict[str, int]], organic: bool) -> dict[str, Any]:
     for kind, verdicts in VERDICTS.items():
         each = {verdict: counts[f"{kind}.{verdict}"] for verdict in verdicts}
         report[kind] = {"read": sum(each.values()), **each}
-    report["payouts"]["amount"] = {name: counts[f"amount.{name}"] / MICROS for name in AMOUNTS}
+    report["payouts"]["amount"] = {
+        name: (counts[f"whole.{name}"] * MICROS + counts[f"micros.{name}"]) / MICROS
+        for name in AMOUNTS
+    }
     if organic:
         report["conversions"]["organic"] = counts["conversions.organic"]
     return report

@@ -3,8 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from lagwise.policies.base import Evidence
 from lagwise.rows import MICROS, NEVER_MS
+from lagwise.statistics.money import as_micros
 from lagwise.wire.updates import ShardReport
 
 
@@ -18,7 +21,7 @@ def describe_arms(evidence: Evidence) -> dict[str, dict[str, Any]]:
         "reward": books["reward"].round(9) + 0,
         "late": books["late"].astype(int),
         "abandoned": books["abandoned"].astype(int),
-        "cost": books["cost_micros"] / MICROS,
+        "cost": np.array([as_micros(money) / MICROS for money in books["cost"]]),
     }
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return {

@@ -21,7 +21,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from lagwise.rows import Array, select
+from lagwise.rows import Array
 
 Sums: TypeAlias = dict[str, Array]
 
@@ -39,10 +39,13 @@ class Outcomes:
     delay_ms: Array  # of the first conversion up to the horizon; -1 for none
     late: Array  # conversions after the window
     abandoned: Array
-    cost_micros: Array
+    cost_micros: Array  # Python's integers, where 64 bits might not hold one
 
     def where(self, mask: Array) -> "Outcomes":
-        return Outcomes(*(select(getattr(self, name), mask) for name in self.__slots__))
+        if np.count_nonzero(mask) == len(mask):
+            return self
+        (places,) = mask.nonzero()
+        return Outcomes(*(getattr(self, name).take(places) for name in self.__slots__))
 
 
 class Statistic:
@@ -87,12 +90,13 @@ class Statistic:
 
     def add(self, name: str, index: Array | tuple[Array, ...], values: Array | float) -> None:
         """`sums[name][index] += values`, where an index may repeat."""
-        index = index if isinstance(index, tuple) else (index,)
-        if len(index[0]):
-            total = self.grown(name, *(int(axis.max()) + 1 for axis in index))
-            # `add.at` is fast only when it has nothing to cast.
-            places = tuple(axis.astype(np.intp) for axis in index)
-            np.add.at(total, places, np.asarray(values, total.dtype))
+        total = self.sums[name]
+        values = np.asarray(values, total.dtype)  # `add.at` is slow if it must cast them
+        try:
+            np.add.at(total, index, values)
+        except IndexError:  # it checks every index before it adds anything
+            axes = index if isinstance(index, tuple) else (index,)
+            np.add.at(self.grown(name, *(int(axis.max()) + 1 for axis in axes)), index, values)
 
     def grown(self, name: str, *lengths: int) -> Array:
         """The sum, with its leading axes at least this long."""

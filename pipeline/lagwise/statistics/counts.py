@@ -4,6 +4,7 @@ import numpy as np
 
 from lagwise.rows import Array, Bucket
 from lagwise.statistics.base import Outcomes, Statistic
+from lagwise.statistics.money import as_money
 
 
 class Books(Statistic):
@@ -13,9 +14,9 @@ class Books(Statistic):
     training_only = False
 
     def __init__(self) -> None:
-        super().__init__(impressions=(), closed=(), converted=(), reward=(), late=(), abandoned=())
-        self.sums["cost_micros"] = np.zeros(0, np.int64)
-        self.sums["settled"] = np.zeros(0)  # converted and closed: a rate with no open windows
+        """`settled` counts those both converted and closed, for a rate with no open windows."""
+        counts = "impressions", "closed", "converted", "settled", "late", "abandoned"
+        super().__init__(**dict.fromkeys(counts, ()), reward=(), cost=(2,))
 
     def shown(self, rows: Array, sign: int) -> None:
         self.add("impressions", rows["arm"], sign)
@@ -24,9 +25,18 @@ class Books(Statistic):
         self.add("closed", rows["arm"], sign)
 
     def credited(self, outcomes: Outcomes, sign: int) -> None:
-        for name in ("converted", "reward", "late", "abandoned", "cost_micros"):
-            self.add(name, outcomes.rows["arm"], sign * getattr(outcomes, name))
-        self.add("settled", outcomes.rows["arm"], sign * (outcomes.converted & outcomes.closed))
+        arms = outcomes.rows["arm"]
+        for name, column in (
+            ("converted", outcomes.converted),
+            ("settled", outcomes.converted & outcomes.closed),
+            ("late", outcomes.late),
+            ("abandoned", outcomes.abandoned),
+            ("reward", outcomes.reward),
+        ):
+            if np.count_nonzero(column):
+                self.add(name, arms, float(sign) * column)
+        if len(paid := outcomes.cost_micros.nonzero()[0]):
+            self.add("cost", arms[paid], sign * as_money(outcomes.cost_micros[paid]))
 
 
 class ClosedMeans(Statistic):

@@ -7,6 +7,7 @@ import numpy as np
 from lagwise.rows import MICROS, NEVER_MS, Array
 from lagwise.statistics.base import Outcomes, Statistic, Sums
 from lagwise.statistics.counts import Books
+from lagwise.statistics.money import as_micros, as_money
 
 # Debts lapse together in this many steps a horizon, and so at most one step late.
 STEPS = 256
@@ -42,25 +43,26 @@ class Offers(Statistic):
             del self.owed_micros[last_ms]
 
     def summary(self, now_ms: int) -> Sums:
-        owed = [sum(self.owed_micros.values())]
-        return self.sums | {"pooled_owed_micros": np.array(owed, np.int64)}
+        owed = divmod(sum(self.owed_micros.values()), MICROS)
+        return self.sums | {"pooled_owed": np.array(owed, float)}
 
     def save(self) -> Any:
-        return self.sums, list(self.owed_micros.items()), self.now_ms
+        owed = as_money(np.array(list(self.owed_micros.values()), object))
+        return self.sums, list(self.owed_micros), owed, self.now_ms
 
     def load(self, saved: Any) -> None:
-        sums, owed, self.now_ms = saved
+        sums, moments, owed, self.now_ms = saved
         super().load(sums)
-        self.owed_micros = dict(owed)
+        self.owed_micros = dict(zip(moments, map(as_micros, owed), strict=True))
 
     def _owe(self, rows: Array, micros: Array) -> None:
         last_ms = -(-(rows["ts"] + self.horizon_ms) // self.step_ms) * self.step_ms
         live = (micros != 0) & (last_ms >= self.now_ms)
         moments, places = np.unique(last_ms[live], return_inverse=True)
-        totals = np.zeros(len(moments), np.int64)
-        np.add.at(totals, places, micros[live])
-        for moment, total in zip(moments.tolist(), totals.tolist(), strict=True):
-            self.owed_micros[moment] = self.owed_micros.get(moment, 0) + total
+        totals = np.zeros((len(moments), 2))
+        np.add.at(totals, places, as_money(micros[live]))
+        for moment, total in zip(moments.tolist(), totals, strict=True):
+            self.owed_micros[moment] = self.owed_micros.get(moment, 0) + as_micros(total)
 
 
 def _promised_micros(rows: Array) -> Array:

@@ -15,10 +15,12 @@ from lagwise.policies.base import Evidence, Memory, Parameters, Policy
 from lagwise.rows import MICROS, NEVER_MS, Array
 from lagwise.statistics.base import Statistic
 from lagwise.statistics.counts import ClosedMeans
+from lagwise.statistics.money import as_micros
 from lagwise.statistics.spending import Offers
 
 # Unless `exploration_cap` says otherwise, this share of the expected users.
 EXPLORATION_SHARE = 0.25
+MOST_MICROS = 2**63 - 1  # that a snapshot can hold
 
 
 class Phase(StrEnum):
@@ -73,11 +75,12 @@ class IncentivePolicy(Policy[OptionsT]):
         memory = memory if evidence.complete else dict(memory)
         offered = self._advance(evidence, memory, rng) & (memory["phase"] in self.paying)
         limit, paid, owed = self._budget_micros(evidence)
+        left = None if limit is None else max(-MOST_MICROS, min(limit - paid - owed, MOST_MICROS))
         return {
             "phase": memory["phase"],
             "chances": offered / max(offered.sum(), 1),
             "amount_micros": round((self.options.incentive or 0) * MICROS),
-            "left_micros": None if limit is None else limit - paid - owed,
+            "left_micros": left,
             "as_of_ms": None if evidence.now_ms == -NEVER_MS else evidence.now_ms,
         }
 
@@ -117,8 +120,8 @@ class IncentivePolicy(Policy[OptionsT]):
         budget, sums = self.options.budget, evidence.sums
         return (
             None if budget is None else round(budget * MICROS),
-            int(sums["books.cost_micros"].sum()),
-            int(sums[f"{Offers.name}.pooled_owed_micros"].sum()),
+            as_micros(sums["books.cost"].sum(axis=0)),
+            as_micros(sums[f"{Offers.name}.pooled_owed"]),
         )
 
     def _advance(self, evidence: Evidence, memory: Memory, rng: np.random.Generator) -> Array:
