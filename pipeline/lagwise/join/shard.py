@@ -28,7 +28,7 @@ from lagwise.wire.batch import OFFSET_BITS, OFFSET_MASK, Batch
 from lagwise.wire.updates import LedgerSums, ShardReport
 
 # For the newest rows of all of a deployment's shards. Feedback mostly comes for those.
-CACHE_BYTES = 168 * 2**20
+CACHE_BYTES = 152 * 2**20
 
 
 class SavedShard(Struct):
@@ -169,7 +169,7 @@ class Shard:
         cached = sum(log.cached_bytes for log in self._logs())
         if cached > allowed:
             for log in self._logs():
-                log.evict(1 - 0.85 * allowed / cached)
+                log.evict(1 - allowed / cached)
 
     def _logs(self) -> list[RowLog]:
         memory = self.join.memory

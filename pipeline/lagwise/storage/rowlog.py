@@ -11,9 +11,10 @@ from itertools import groupby
 import numpy as np
 from msgspec import Struct
 
-from lagwise.rows import NEVER_MS, Array, concatenate, narrowed, opaque, select
+from lagwise.rows import NEVER_MS, Array, concatenate, narrowed, select
 from lagwise.storage.blobs import Role, Store, make_blob, read_blobs
 from lagwise.storage.index import Index
+from lagwise.storage.recent import RecentRows
 from lagwise.wire.parts import MAX_RECORD_BYTES
 
 SEGMENT_ROWS = 4096
@@ -47,8 +48,7 @@ class RowLog:
         self._segments: dict[int, Segment] = {}
         self._live = np.zeros(0, np.int64)  # the keys of `_segments`, for searching
         self._layouts: list[np.dtype[np.void]] = []
-        self._recent: Array = np.zeros(0)  # holds rows from `_recent_first` on, with room to spare
-        self._recent_first = 0
+        self._recent = RecentRows(SEGMENT_ROWS)
         self._saved_size = 0
         self._half_swept: dict[int, Array] = {}  # the next sweeps will want these again
 
@@ -57,7 +57,7 @@ class RowLog:
 
     @property
     def cached_bytes(self) -> int:
-        return (self.size - self._recent_first) * self._recent.itemsize
+        return self._recent.size_bytes
 
     @property
     def newest_ms(self) -> int:
@@ -66,10 +66,7 @@ class RowLog:
     def append(self, rows: Array, offset: int, keep_from_ms: int = -NEVER_MS) -> Array:
         """Returns the rows' numbers. None expires sooner than a row stamped `keep_from_ms`."""
         first = self.size
-        self._make_room(rows)
-        used = self.size - self._recent_first
-        spare = self._recent[used : used + len(rows)]
-        opaque(spare)[:] = opaque(rows.astype(spare.dtype, copy=False))
+        self._recent.append(rows)
         self.size += len(rows)
         for number in range(first // SEGMENT_ROWS, (self.size - 1) // SEGMENT_ROWS + 1):
             if number not in self._segments:
@@ -93,8 +90,8 @@ class RowLog:
         return held
 
     def take(self, numbers: Array) -> Array:
-        cached = numbers >= self._recent_first
-        rows = self._recent.take(select(numbers, cached) - self._recent_first)
+        cached = numbers >= self._recent.first
+        rows = self._recent.take(select(numbers, cached))
         if len(rows) == len(numbers):
             return rows
         stored = (~cached).nonzero()[0]
@@ -116,7 +113,7 @@ class RowLog:
                 times = rows["due"].copy()
                 segment.next_due_ms = self._next_due(times)
                 self._half_swept.pop(number, None)
-                if segment.next_due_ms < NEVER_MS and number * SEGMENT_ROWS < self._recent_first:
+                if segment.next_due_ms < NEVER_MS and number * SEGMENT_ROWS < self._recent.first:
                     self._half_swept[number] = rows
                     if len(self._half_swept) > SWEPT_SEGMENTS_KEPT:
                         del self._half_swept[next(iter(self._half_swept))]
@@ -147,6 +144,9 @@ class RowLog:
         for number in expired:
             del self._segments[number]
         self._live = np.fromiter(self._segments, np.int64)
+        self._recent.forget_before(
+            int(self._live[0]) * SEGMENT_ROWS if self._segments else self.size
+        )
         for index in self._indexes:
             if len(index) > 1.25 * len(self):
                 index.purge(self.holds)
@@ -170,9 +170,9 @@ class RowLog:
         self.size, self.swept_ms, self._segments = saved.size, saved.swept_ms, saved.segments
         self._live = np.fromiter(self._segments, np.int64)
         self._layouts = [empty.dtype for empty in saved.layouts]
+        self._recent = RecentRows(SEGMENT_ROWS, self.size - self.size % SEGMENT_ROWS)
         if saved.tail is not None:
-            self._recent = saved.tail.copy()
-        self._recent_first = self.size - len(self._recent)
+            self._recent.append(saved.tail)
         for numbers, rows in self.scan():
             breaks = (np.diff(numbers) != 1).nonzero()[0] + 1
             for start, piece in zip((0, *breaks), np.split(rows, breaks), strict=True):
@@ -181,29 +181,8 @@ class RowLog:
 
     def evict(self, share: float) -> None:
         """Frees this share of the cached rows. Call it only once `save`'s blobs are stored."""
-        first = self._recent_first + int(share * (self.size - self._recent_first))
-        first = min(first, self._saved_size)
-        first -= first % SEGMENT_ROWS
-        if first > self._recent_first:
-            kept = self._recent[first - self._recent_first : self.size - self._recent_first]
-            if narrowed(kept[-SEGMENT_ROWS:]).dtype == kept.dtype:
-                opaque(self._recent)[: len(kept)] = opaque(kept)
-            else:
-                self._recent = narrowed(kept).copy()
-            self._recent_first = first
-
-    def _make_room(self, rows: Array) -> None:
-        dtype = rows.dtype
-        if self.size and dtype != self._recent.dtype:
-            dtype = np.result_type(dtype, self._recent.dtype)
-        used = self.size - self._recent_first
-        if dtype != self._recent.dtype or used + len(rows) > len(self._recent):
-            oldest = int(self._live[0]) * SEGMENT_ROWS if len(self._live) else self.size
-            kept = self._recent[max(oldest - self._recent_first, 0) : used]
-            self._recent = np.empty(2 * len(kept) + len(rows), dtype)
-            self._recent_first = self.size - len(kept)
-            if len(kept):
-                opaque(self._recent)[: len(kept)] = opaque(kept.astype(dtype, copy=False))
+        first = self._recent.first
+        self._recent.forget_before(min(first + int(share * (self.size - first)), self._saved_size))
 
     def _next_due(self, times: Array) -> int:
         return int(select(times, times >= self.swept_ms).min(initial=NEVER_MS))
@@ -222,8 +201,8 @@ class RowLog:
         return dict(blobs)
 
     def _read_segment(self, number: int) -> Array:
-        if (start := number * SEGMENT_ROWS - self._recent_first) >= 0:
-            return self._recent[start : min(start + SEGMENT_ROWS, self.size - self._recent_first)]
+        if number * SEGMENT_ROWS >= self._recent.first:
+            return self._recent.segment(number)
         if number in self._half_swept:
             return self._half_swept[number]
         segment = self._segments[number]
