@@ -15,8 +15,10 @@ from lagwise.wire.validation import BatchBuilder
 
 # Decoded events are Python objects; this many stay in the CPU's cache until they are columns.
 # Each experiment in a chunk is checked apart, so with several the chunks are longer.
-CHUNK_EVENTS = 2048
-MAX_CHUNK_EVENTS = 16 * CHUNK_EVENTS
+CHUNK_EVENTS = 4096
+MAX_CHUNK_EVENTS = 8 * CHUNK_EVENTS
+# Decoded, a record can take ninety times its bytes, so a chunk of larger ones is halved.
+MEAN_EVENT_BYTES = 512
 EXCERPT_BYTES = 4096
 
 
@@ -49,6 +51,10 @@ class Router:
     def _add(
         self, topic: str, values: list[bytes | None], origins: Array, now_ms: int
     ) -> list[tuple[Kind, Array, Array]]:
+        half = len(values) // 2
+        if half and sum(map(len, filter(None, values))) > self._chunk * MEAN_EVENT_BYTES:
+            first = self._add(topic, values[:half], origins[:half], now_ms)
+            return first + self._add(topic, values[half:], origins[half:], now_ms)
         seen = []
         refused: dict[int, tuple[Kind, str]] = {}
         taken = np.zeros(len(values), bool)
