@@ -1,5 +1,6 @@
 """Records in formats other than msgpack and JSON. Each becomes a map, and is then read like one."""
 
+import os
 from collections.abc import Callable
 from decimal import Decimal
 from pkgutil import resolve_name
@@ -11,6 +12,9 @@ from lagwise.config.schema import Source
 from lagwise.errors import LagwiseError, UsageError
 
 MSGPACK_MAPS = {*range(0x80, 0x90), 0xDE}
+
+# fastavro reads this at import. By default, four bytes may stand for ten million records.
+os.environ.setdefault("FASTAVRO_MAX_ZERO_BYTE_ITEMS", "100000")
 
 
 def transcoder(source: Source) -> Callable[[bytes], bytes]:
@@ -63,5 +67,6 @@ def _registered(source: Source) -> Callable[[bytes], Any]:
         return Registry(source, protobuf_reader).read
     except ImportError:
         raise UsageError(
-            f'format = "{source.format}" needs more packages: pip install "lagwise[registry]"'
+            f'format = "{source.format}" needs more packages: in the source folder, '
+            'pip install ".[registry]"'
         ) from None

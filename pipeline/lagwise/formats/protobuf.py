@@ -15,6 +15,9 @@ from lagwise.formats.registry import Reader
 
 # Files that a registry takes for granted, and the packages that have them.
 BUILT_IN = {"google/": "google.", "confluent/": "confluent_kafka.schema_registry.confluent."}
+AS_IN_JSON = ("google/protobuf/timestamp.proto", "google/protobuf/struct.proto")
+# An empty message takes two bytes, and stands for a zero in every one of its fields.
+MAX_FIELDS = 100_000
 
 
 def protobuf_reader(schemas: list[tuple[str, str]]) -> Reader:
@@ -32,7 +35,7 @@ def protobuf_reader(schemas: list[tuple[str, str]]) -> Reader:
         descriptor = messages[places[0]]
         for place in places[1:]:
             descriptor = descriptor.nested_types[place]
-        return _plain(GetMessageClass(descriptor).FromString(body.read()))
+        return _Expansion().plain(GetMessageClass(descriptor).FromString(body.read()))
 
     return read
 
@@ -51,32 +54,39 @@ def _add(pool: DescriptorPool, file: FileDescriptorProto) -> None:
     pool.Add(file)
 
 
-def _plain(message: Any) -> Any:
-    """Unlike Protobuf's own JSON, this keeps 64-bit integers as numbers, and keeps zeros."""
-    descriptor = message.DESCRIPTOR
-    if descriptor.file.name == "google/protobuf/wrappers.proto":
-        return message.value
-    if descriptor.file.name in ("google/protobuf/timestamp.proto", "google/protobuf/struct.proto"):
-        return MessageToDict(message)
-    return {
-        field.name: _field(field, getattr(message, field.name))
-        for field in descriptor.fields
-        if not field.has_presence or message.HasField(field.name)
-    }
+class _Expansion:
+    """One message as plain values. Unlike Protobuf's own JSON, it keeps 64-bit integers as
+    numbers, and keeps zeros."""
 
+    def __init__(self) -> None:
+        self._fields = 0
 
-def _field(field: Any, value: Any) -> Any:
-    if not field.is_repeated:
-        return _value(field, value)
-    if field.message_type and field.message_type.GetOptions().map_entry:
-        inner = field.message_type.fields_by_name["value"]
-        return {str(key): _value(inner, value[key]) for key in value}
-    return [_value(field, each) for each in value] or None
+    def plain(self, message: Any) -> Any:
+        descriptor = message.DESCRIPTOR
+        if descriptor.file.name == "google/protobuf/wrappers.proto":
+            return message.value
+        if descriptor.file.name in AS_IN_JSON:
+            return MessageToDict(message)
+        self._fields += len(descriptor.fields)
+        if self._fields > MAX_FIELDS:
+            raise ValueError(f"its messages have over {MAX_FIELDS:,} fields in all")
+        return {
+            field.name: self._field(field, getattr(message, field.name))
+            for field in descriptor.fields
+            if not field.has_presence or message.HasField(field.name)
+        }
 
+    def _field(self, field: Any, value: Any) -> Any:
+        if not field.is_repeated:
+            return self._value(field, value)
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            inner = field.message_type.fields_by_name["value"]
+            return {str(key): self._value(inner, value[key]) for key in value}
+        return [self._value(field, each) for each in value] or None
 
-def _value(field: Any, value: Any) -> Any:
-    if field.message_type:
-        return _plain(value)
-    if field.enum_type and (member := field.enum_type.values_by_number.get(value)):
-        return member.name
-    return value
+    def _value(self, field: Any, value: Any) -> Any:
+        if field.message_type:
+            return self.plain(value)
+        if field.enum_type and (member := field.enum_type.values_by_number.get(value)):
+            return member.name
+        return value

@@ -1,5 +1,6 @@
 """A snapshot made ready for requests, and tried out before any of them sees it."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ from lagwise.policies.journeys.base import JourneyPolicy
 from lagwise.policies.slates.choosing import SlateChooser
 from lagwise.rows import Bucket
 from lagwise.serving.picking import EVERY_ARM, Picker, Reader
+
+MAX_EMPTY_CELLS = 2**22
 
 PolicyT = TypeVar("PolicyT")
 
@@ -52,6 +55,9 @@ class Served:
             return
         if not (self.picker or self.snapshot.parameters):
             raise ValueError("it has no parameters")
+        for array in self.snapshot.parameters.values():
+            if isinstance(array, np.ndarray) and not array.size:
+                _check_empty(array.shape)
         for bucket in Bucket if experiment.buckets else [Bucket.LEARNING]:
             self._rehearse(bucket, len(experiment.arms))
 
@@ -84,6 +90,12 @@ def policy_guard(family: type[PolicyT], complaint: str) -> Callable[[Served], Po
         return served.policy
 
     return policy_of
+
+
+def _check_empty(shape: tuple[int, ...]) -> None:
+    """An array with no cells takes no bytes, however long its other sides claim to be."""
+    if math.prod(filter(None, shape)) > MAX_EMPTY_CELLS:
+        raise ValueError(f"one of its parameters has the shape {shape}")
 
 
 def _check_chances(chances: Any, count: int | None = None) -> None:
