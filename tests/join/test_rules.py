@@ -105,7 +105,7 @@ def test_new_features_start_a_fresh_model_and_keep_the_books():
     assert report["impressions"]["invalid"] == 1
     assert "fresh model" in report["history"][-1]["what"]
     gram = pipeline.publisher.evidence("home")["linear.gram"][0]
-    np.testing.assert_array_equal(gram, np.outer([1, 1, 2], [1, 1, 2]))
+    np.testing.assert_array_equal(gram, np.outer([1, 1, 2], [1, 1, 2])[np.triu_indices(3)])
 
 
 def test_a_new_policy_learns_from_the_impressions_that_are_remembered():

@@ -13,7 +13,9 @@ from lagwise.policies.base import Requests
 from lagwise.policies.choosing import Snapshot
 from lagwise.policies.ridge import inverse_roots, solve
 from lagwise.rows import records
+from lagwise.statistics.base import Statistic
 from lagwise.statistics.linear import ClosedRegression
+from lagwise.statistics.products import add_squares, triangle_size, unpacked
 from lagwise.wire import codec, parts
 from tests.join.sharded import Sharded
 
@@ -127,8 +129,29 @@ def test_a_million_collinear_unscaled_updates_match_a_direct_solve():
     for start in range(0, len(x), 10_000):
         statistic.closed(rows[start : start + 10_000], 1)
         statistic.add_scores(rows[start : start + 10_000], rewards[start : start + 10_000])
-    theta = solve(inverse_roots(statistic.sums["gram"][0]), statistic.sums["moment"][0])
+    theta = solve(inverse_roots(unpacked(statistic.sums["gram"][0])), statistic.sums["moment"][0])
     assert features.design(x[:1000]) @ theta == pytest.approx(rewards[:1000], abs=1e-4)
+
+
+@pytest.mark.parametrize(("groups", "width"), [(300, 3), (40, 65)])
+def test_squares_add_up_by_group_and_their_roots_invert_them(groups, width):
+    rng, triangles = np.random.default_rng(0), np.zeros((groups, triangle_size(width)))
+    which, vectors = rng.integers(groups, size=4 * groups), rng.random((4 * groups, width))
+    add_squares(triangles, which, vectors, 1)
+    add_squares(triangles, which[:groups], vectors[:groups], -1)
+    grams = np.zeros((groups, width, width))
+    np.add.at(grams, which[groups:], vectors[groups:, :, None] * vectors[groups:, None, :])
+    np.testing.assert_allclose(unpacked(triangles), grams, atol=1e-12)
+    roots = inverse_roots(grams)
+    np.testing.assert_allclose(roots @ roots.mT, np.linalg.inv(grams + np.eye(width)), atol=1e-9)
+
+
+def test_a_sum_that_must_grow_counts_each_row_once():
+    statistic = Statistic(count=(), cells=(0,))
+    for arms in ([0], [0, 2, 0]):
+        statistic.add("count", np.array(arms), 1)
+        statistic.add("cells", (np.array(arms) * 0, np.array(arms)), 1)
+    assert statistic.sums["count"].tolist() == statistic.sums["cells"][0].tolist() == [3, 0, 1]
 
 
 def test_negative_dust_is_no_less_certain_than_no_data():

@@ -5,7 +5,7 @@ import numpy as np
 from lagwise.features import Features
 from lagwise.policies.ridge import inverse_roots, solve
 from lagwise.rows import Array
-from lagwise.statistics.linear import add_products
+from lagwise.statistics.products import add_products
 
 # Strong, as a guess that chases rare rewards adds more variance than it takes away.
 PENALTY = 20.0

@@ -18,6 +18,7 @@ from lagwise.policies.thompson import PRIOR_CONVERSIONS, default_width, exposure
 from lagwise.rows import Array
 from lagwise.statistics.base import Statistic
 from lagwise.statistics.delays import BAND_AGES, AgingRegression
+from lagwise.statistics.products import unpacked
 
 # Of the width that `thompson` has: contexts that vary do some of the exploring.
 NARROWING = 0.7
@@ -52,11 +53,11 @@ class LinearThompson(ArmPolicy[Options]):
         gram = _weighted_gram(evidence["aging.gram"], evidence["delays.exposed"], exposure)
         moment, penalty = evidence["aging.moment"].copy(), PRIOR_CONVERSIONS / rate
         moment[:, 0] += PRIOR_CONVERSIONS * worth
-        theta = solve(inverse_roots(gram, penalty), moment)
+        theta = solve(inverse_roots(unpacked(gram), penalty), moment)
         width = self.options.exploration or NARROWING * default_width(exposure).item()
         width *= np.sqrt(max(rate * square - (rate * worth) ** 2, 0))
         # As in `thompson`, young impressions narrow the draws in full.
-        roots = inverse_roots(evidence["aging.gram"][:, 0], penalty)
+        roots = inverse_roots(unpacked(evidence["aging.gram"][:, 0]), penalty)
         noise = roots @ rng.standard_normal((*theta.shape, self.options.draws))
         draws = (theta[..., None] + width * noise).transpose(1, 2, 0)
         return {"theta": theta, "draws": np.ascontiguousarray(draws)}
@@ -81,7 +82,7 @@ def _weighted_gram(at_least: Array, exposed: Array, exposure: Exposure) -> Array
     shares, all_trials = exposure.shares[: len(exposed)], exposure.trials[: len(exposed), None]
     bands = -np.diff(at_least, axis=1, append=0)
     # The constant feature counts a band's impressions, and they are the youngest that are left.
-    counts = bands[:, :, 0, 0]
+    counts = bands[:, :, 0]
     too_young = exposed[:, :1] - exposed
     old_enough = (counts.cumsum(axis=1)[:, :, None] - too_young[:, None, :]).clip(0)
     trials = np.diff((old_enough @ shares[:, :, None])[..., 0], axis=1, prepend=0)
@@ -90,4 +91,4 @@ def _weighted_gram(at_least: Array, exposed: Array, exposure: Exposure) -> Array
     brought = (all_trials - trials.sum(axis=1, keepdims=True)).clip(0)
     trials += pending * brought / np.maximum(pending.sum(axis=1, keepdims=True), 1e-9)
     weights = (trials / np.maximum(counts, 1e-9)).clip(0, 1)
-    return np.asarray(np.einsum("ab,abij->aij", weights, bands))
+    return np.asarray(np.einsum("ab,abi->ai", weights, bands))

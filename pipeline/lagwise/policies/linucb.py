@@ -38,7 +38,7 @@ class LinUcb(ArmPolicy[Options]):
         return [self.model.closed_regression(), *scale_statistics(self.experiment)]
 
     def fit(self, evidence: Evidence, memory: Memory, rng: np.random.Generator) -> Parameters:
-        closed, shown = evidence["linear.gram"][:, 0, 0], evidence["linear.shown"]
+        closed, shown = evidence["linear.gram"][:, 0], evidence["linear.shown"]
         # Open impressions will narrow the bounds anyway: do not explore for them a second time.
         narrowing = np.sqrt((1 + closed) / (1 + shown))
         reach = self.options.alpha * reward_unit(evidence.sums) * narrowing

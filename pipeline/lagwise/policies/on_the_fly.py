@@ -23,6 +23,7 @@ from lagwise.policies.ridge import inverse_roots, solve
 from lagwise.rows import Array
 from lagwise.statistics.base import Statistic
 from lagwise.statistics.linear import OnTheFlyRegression
+from lagwise.statistics.products import unpacked
 from lagwise.statistics.scale import scale_statistics
 
 
@@ -63,14 +64,10 @@ class OnTheFlyPolicy(ArmPolicy[OptionsT]):
         return [regression, *scale_statistics(self.experiment)]
 
     def regress(self, evidence: Evidence) -> Fit:
-        gram, moment, first = (
-            self._sum(evidence, "gram"),
-            self._sum(evidence, "moment"),
-            self._first,
-        )
+        gram, first = unpacked(self._sum(evidence, "gram")), self._first
         roots, shown = inverse_roots(gram[:, first:, first:]), gram[:, 0, 0]
         newcomers = None if self.shared else find_newcomers(shown, shown)
-        return Fit(solve(roots, moment[:, first:]), roots, newcomers)
+        return Fit(solve(roots, self._sum(evidence, "moment")[:, first:]), roots, newcomers)
 
     def uncertainty(self, evidence: Evidence, fit: Fit) -> tuple[float, float]:
         """The paper's f, and a bound on its sum of open impressions' widths.
@@ -79,8 +76,8 @@ class OnTheFlyPolicy(ArmPolicy[OptionsT]):
         sums that they do.
         """
         gram, first = self._sum(evidence, "gram"), self._first
-        waiting = gram - self._sum(evidence, "closed")
-        size, shown = fit.theta.size, gram[:, 0, 0].sum()
+        waiting = unpacked(gram - self._sum(evidence, "closed"))
+        size, shown = fit.theta.size, gram[:, 0].sum()
         radius = 1 + math.sqrt(-2 * math.log(self.options.delta) + size * math.log1p(shown / size))
         squares = ((waiting[:, first:, first:] @ fit.roots) * fit.roots).sum()
         return radius, math.sqrt(max(waiting[:, 0, 0].sum() * squares, 0))

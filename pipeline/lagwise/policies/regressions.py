@@ -10,6 +10,7 @@ from lagwise.policies.base import Parameters, Policy, Requests
 from lagwise.policies.ridge import inverse_roots, solve
 from lagwise.rows import Array
 from lagwise.statistics.linear import ClosedRegression, Regressors
+from lagwise.statistics.products import cached_blocks, unpacked
 
 # Every shard sends the publisher a matrix for each arm.
 MAX_MATRIX_VALUES = 16_000_000
@@ -61,15 +62,16 @@ class Disjoint(LinearModel):
         varying = isinstance(policy.experiment.arm_features, tuple)
         super().__init__(policy, len(policy.arm_features.names) * varying, crossed=False)
 
-    def fit(self, gram: Array, moment: Array, reach: Array) -> Parameters:
+    def fit(self, triangles: Array, moment: Array, reach: Array) -> Parameters:
         """Both parts have a row for each regressor, so one product serves all arms."""
-        roots = inverse_roots(gram[: len(reach)])
-        theta = solve(roots, moment[: len(reach)]).T
-        roots = (roots * reach[:, None, None]).transpose(1, 0, 2)
-        return {
-            "theta": np.ascontiguousarray(theta, np.float32),
-            "roots": np.ascontiguousarray(roots, np.float32),
-        }
+        arms, width = len(reach), self.regressors.width
+        theta = np.empty((width, arms), np.float32)
+        reaching = np.empty((width, arms, width), np.float32)
+        for some in cached_blocks(arms, width**2):
+            roots = inverse_roots(unpacked(triangles[some]))
+            theta[:, some] = solve(roots, moment[some]).T
+            reaching[:, some] = (roots * reach[some, None, None]).swapaxes(0, 1)
+        return {"theta": theta, "roots": reaching}
 
     def estimates(self, parameters: Parameters, requests: Requests) -> Array:
         return self._times(parameters["theta"][..., None], requests)[..., 0]
@@ -97,9 +99,9 @@ class Hybrid(LinearModel):
     def __init__(self, policy: Policy[Any]) -> None:
         super().__init__(policy, len(policy.arm_features.names), crossed=True)
 
-    def fit(self, gram: Array, moment: Array, reach: Array) -> Parameters:
+    def fit(self, triangles: Array, moment: Array, reach: Array) -> Parameters:
         """Retired arms, the rows beyond `reach`, still teach the shared part."""
-        width, served = self.policy.features.width, len(reach)
+        gram, width, served = unpacked(triangles), self.policy.features.width, len(reach)
         roots = inverse_roots(gram[:, :width, :width])
         cross = roots.mT @ gram[:, :width]
         own_moment = roots.mT @ moment[:, :width, None]

@@ -11,6 +11,8 @@ from lagwise.rows import Array
 
 # Sums are this uncertain, relative to their diagonal. Collinear features leave nothing else.
 ROUNDING = 1e-13
+# numpy inverts any triangle as if it were a full matrix. Above this width, halving it is quicker.
+WHOLE_WIDTH = 20
 
 
 def inverse_roots(gram: Array, penalty: float = 1.0) -> Array:
@@ -23,7 +25,7 @@ def inverse_roots(gram: Array, penalty: float = 1.0) -> Array:
     scales = (np.abs(gram.diagonal(axis1=-2, axis2=-1))[..., None] + penalty) ** -0.5
     scaled = (gram + penalty * identity) * scales * scales.mT + ROUNDING * identity
     try:
-        return np.asarray(scales * np.linalg.inv(np.linalg.cholesky(scaled)).mT)
+        return np.asarray(scales * _triangular_inverse(np.linalg.cholesky(scaled)).mT)
     except np.linalg.LinAlgError:
         # Taking a huge row out again can leave dust that is negative. No direction is less
         # certain than the penalty alone makes it.
@@ -35,3 +37,13 @@ def inverse_roots(gram: Array, penalty: float = 1.0) -> Array:
 def solve(roots: Array, moment: Array) -> Array:
     """The coefficients, (gram + penalty I)⁻¹ moment."""
     return np.asarray((roots @ (roots.mT @ moment[..., None]))[..., 0])
+
+
+def _triangular_inverse(lower: Array) -> Array:
+    if lower.shape[-1] <= WHOLE_WIDTH:
+        return np.linalg.inv(lower)
+    half, inverse = lower.shape[-1] // 2, np.zeros_like(lower)
+    first = inverse[..., :half, :half] = _triangular_inverse(lower[..., :half, :half])
+    last = inverse[..., half:, half:] = _triangular_inverse(lower[..., half:, half:])
+    inverse[..., half:, :half] = -last @ lower[..., half:, :half] @ first
+    return inverse

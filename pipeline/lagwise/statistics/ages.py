@@ -106,8 +106,8 @@ class Aging(Statistic, ABC):
         self._hold(self.impressions, self.kept(rows) | {"at": rows["ts"].copy(), "sign": signs})
 
     def credited(self, outcomes: Outcomes, sign: int) -> None:
-        if (converted := outcomes.delay_ms >= 0).any():
-            rows = select(outcomes.rows, converted)
+        if len(converted := (outcomes.delay_ms >= 0).nonzero()[0]):
+            rows = outcomes.rows.take(converted)
             more = {
                 "ts": rows["ts"].copy(),
                 "at": rows["ts"] + outcomes.delay_ms[converted],
@@ -152,8 +152,9 @@ class Aging(Statistic, ABC):
         return np.asarray(self.ends.searchsorted(ts, side="right") * table.shape[1] + arms)
 
     def accumulate(self, name: str, by_cell: Array) -> None:
-        table = self.tables[name]
-        table += by_cell.reshape(table.shape).cumsum(axis=0)
+        """Uses up `by_cell`, which may be as large as all the rest of the state."""
+        by_bucket = by_cell.reshape(self.tables[name].shape)
+        self.tables[name] += by_bucket.cumsum(axis=0, out=by_bucket)
 
     def at_least(self, table: Array, ages_ms: Array) -> Array:
         """(arms, ages, ...): sums of the rows at least that old. A bucket's rows spread evenly."""

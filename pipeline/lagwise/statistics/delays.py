@@ -16,10 +16,10 @@ from functools import lru_cache
 import numpy as np
 
 from lagwise.features import Features
-from lagwise.rows import Array
+from lagwise.rows import Array, select
 from lagwise.statistics.ages import Aging, Columns
 from lagwise.statistics.base import Statistic, Sums
-from lagwise.statistics.linear import add_products
+from lagwise.statistics.products import add_squares, triangle_size
 
 # Bins to each doubling of the delay. Every edge of an arm's bins is one of the pooled edges too.
 ARM_BINS = 8
@@ -109,13 +109,14 @@ class Delays(Aging):
 
 
 class AgingRegression(Aging):
-    """`gram` sums x x' over the impressions at least as old as each of `BAND_AGES`, and `moment`
-    sums score * x over every conversion up to the horizon, the early ones too."""
+    """`gram` sums the triangle of x x' over the impressions at least as old as each of `BAND_AGES`,
+    and `moment` sums score * x over every conversion up to the horizon, the early ones too."""
 
     name = "aging"
 
     def __init__(self, horizon_ms: int, features: Features) -> None:
-        super().__init__(horizon_ms, 1, max(horizon_ms // 32, 1), gram=(features.width,) * 2)
+        cells = triangle_size(features.width)
+        super().__init__(horizon_ms, 1, max(horizon_ms // 32, 1), gram=(cells,))
         self.horizon_ms, self.features = horizon_ms, features
         self.sums = {"moment": np.zeros((0, features.width))}
 
@@ -124,10 +125,12 @@ class AgingRegression(Aging):
 
     def count_shown(self, rows: Columns) -> None:
         cells, x = self.cells("gram", rows["at"], rows["arm"]), self.features.design(rows["x"])
-        buckets, arms, *square = self.tables["gram"].shape
-        products = np.zeros((buckets * arms, *square))
-        add_products(products, cells, x, x * rows["sign"][:, None], 1)
-        self.accumulate("gram", products)
+        buckets, arms, size = self.tables["gram"].shape
+        squares = np.zeros((buckets * arms, size))
+        for sign in (1, -1):
+            own = rows["sign"] == sign
+            add_squares(squares, select(cells, own), select(x, own), sign)
+        self.accumulate("gram", squares)
 
     def count_converted(self, rows: Columns) -> None:
         self._add_moment(self, rows)

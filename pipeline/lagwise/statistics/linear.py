@@ -5,30 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from lagwise.features import Features
-from lagwise.rows import Array, select
+from lagwise.rows import Array
 from lagwise.statistics.base import Outcomes, Statistic
-
-# Products are added a few groups at a time, while they are still in the processor's cache.
-CACHED_CELLS = 2**15
-
-
-def add_products(total: Array, groups: Array, left: Array, right: Array, sign: float) -> None:
-    """Adds the outer product of each row of `left` and `right` to `total[its group]`."""
-    order = groups.argsort(kind="stable")
-    same = left is right
-    left = left.take(order, axis=0)
-    right = left if same else right.take(order, axis=0)
-    counts = np.bincount(groups)
-    present = counts.nonzero()[0]
-    stops, start = iter(counts[present].cumsum().tolist()), 0
-    step = max(CACHED_CELLS // (left.shape[1] * right.shape[1]), 1)
-    for first in range(0, len(present), step):
-        some = present[first : first + step]
-        products = np.empty((len(some), *total.shape[1:]))
-        for product, stop in zip(products, stops, strict=False):
-            np.dot(left[start:stop].T, right[start:stop], out=product)
-            start = stop
-        total[some] += sign * products
+from lagwise.statistics.products import add_squares, triangle_size
 
 
 @dataclass(frozen=True)
@@ -61,7 +40,7 @@ class Regressors:
 
 
 class Regression(Statistic):
-    """With v for a showing's regressors, `gram` is the sum of v v' and `moment` of score * v."""
+    """For a showing's regressors v, `gram` sums the triangle of v v', and `moment` score * v."""
 
     def __init__(self, regressors: Regressors, **shapes: tuple[int, ...]) -> None:
         super().__init__(**shapes)
@@ -74,13 +53,13 @@ class Regression(Statistic):
 
     def add_squares(self, name: str, rows: Array, sign: int) -> None:
         groups, vectors = self.groups(rows), self.regressors.of(rows["x"], rows["z"])
-        add_products(self.grown(name, int(groups.max()) + 1), groups, vectors, vectors, sign)
+        add_squares(self.grown(name, int(groups.max()) + 1), groups, vectors, sign)
 
     def add_scores(self, rows: Array, scores: Array, name: str = "moment") -> None:
-        if (scored := scores != 0).any():
-            rows = select(rows, scored)
+        if len(scored := scores.nonzero()[0]):
+            rows = rows.take(scored)
             vectors = self.regressors.of(rows["x"], rows["z"])
-            self.add(name, self.groups(rows), select(scores, scored)[:, None] * vectors)
+            self.add(name, self.groups(rows), scores[scored, None] * vectors)
 
 
 class ClosedRegression(Regression):
@@ -91,7 +70,7 @@ class ClosedRegression(Regression):
     def __init__(self, features: Features, arm_width: int = 0, crossed: bool = False) -> None:
         regressors = Regressors(features, arm_width, crossed)
         width = regressors.width
-        super().__init__(regressors, gram=(width, width), moment=(width,), shown=())
+        super().__init__(regressors, gram=(triangle_size(width),), moment=(width,), shown=())
 
     def shown(self, rows: Array, sign: int) -> None:
         self.add("shown", rows["arm"], sign)
@@ -117,10 +96,10 @@ class OnTheFlyRegression(Regression):
         self.keep_closed, self.pooled = keep_closed, bool(regressors.arm_width)
         self.prefix = "pooled_" * self.pooled
         self.settings += repr(keep_closed)
-        vector = int(self.pooled), regressors.width
-        self.sums[f"{self.prefix}moment"] = np.zeros(vector)
+        rows, width = int(self.pooled), regressors.width
+        self.sums[f"{self.prefix}moment"] = np.zeros((rows, width))
         for name in ("gram", "closed")[: 1 + keep_closed]:
-            self.sums[self.prefix + name] = np.zeros((*vector, regressors.width))
+            self.sums[self.prefix + name] = np.zeros((rows, triangle_size(width)))
 
     def groups(self, rows: Array) -> Array:
         return np.zeros_like(rows["arm"]) if self.pooled else super().groups(rows)

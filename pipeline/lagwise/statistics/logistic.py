@@ -12,7 +12,7 @@ from lagwise.features import Features
 from lagwise.rows import Array, select
 from lagwise.statistics.base import Outcomes, Statistic
 from lagwise.statistics.journeys import frequency_columns
-from lagwise.statistics.linear import add_products
+from lagwise.statistics.products import add_products
 
 MAX_LOGIT = 20.0
 LEAST_CURVATURE = 0.01
