@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +13,9 @@ from lagwise.durations import parse_duration
 from lagwise.errors import UsageError
 
 S = TypeVar("S", bound=Section)
+
+# Reflection is slow, and a policy's options are built again for every snapshot.
+_fields, _type_info = cache(msgspec.structs.fields), cache(inspect.type_info)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -25,7 +29,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def build(section: type[S], table: object, path: str = "") -> S:
     if not isinstance(table, dict):
         raise UsageError(f"{path} must be a table, written [{path}]")
-    fields = {field.name.removesuffix("_ms"): field for field in msgspec.structs.fields(section)}
+    fields = {field.name.removesuffix("_ms"): field for field in _fields(section)}
     values = {}
     for key, value in table.items():
         where = f"{path}.{key}".lstrip(".")
@@ -49,7 +53,7 @@ def _dotted(table: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]
 
 
 def _read(field: msgspec.structs.FieldInfo, value: Any, where: str) -> Any:
-    value = _prepare(inspect.type_info(field.type), value, where)
+    value = _prepare(_type_info(field.type), value, where)
     try:
         if field.name.endswith("_ms") and value != "auto":
             value = parse_duration(value)
