@@ -71,13 +71,17 @@ class Features:
 
     def encode(self, contexts: Sequence[Context] | Array) -> Array:
         """The stored values of many contexts. Raises `UsageError` if any does not fit."""
-        x = self._encode_numbers(contexts)
-        if x is None or not (np.abs(x) <= MAX_MAGNITUDE).all():
+        if (x := self.numbers(contexts)) is None:
             x = np.array([self.values(context) for context in contexts])
         return x.astype(np.float32, copy=False).reshape(len(contexts), len(self.names))
 
-    def _encode_numbers(self, contexts: Any) -> Array | None:
-        """The common case, with no Python loop: all contexts alike, and no categories."""
+    def numbers(self, contexts: Sequence[Any] | Array) -> Array | None:
+        """The common case, with no Python loop: all contexts alike and sound, and no categories."""
+        if (x := self._matrix(contexts)) is None:
+            return None
+        return x if -MAX_MAGNITUDE <= float(x.min()) <= float(x.max()) <= MAX_MAGNITUDE else None
+
+    def _matrix(self, contexts: Any) -> Array | None:
         count, width = len(contexts), len(self.names)
         if self.codes or not count or not width:
             return None
@@ -89,7 +93,7 @@ class Features:
                 contexts = map(itemgetter(*self.names), contexts)
             elif shapes != {list} or set(map(len, contexts)) != {width}:
                 return None
-            return number_column(list(chain.from_iterable(contexts)))
+            return number_column(list(chain.from_iterable(contexts))).reshape(count, width)
         except (KeyError, TypeError, OverflowError):
             return None
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lagwise.errors import UsageError
-from lagwise.features import Context
+from lagwise.features import Context, Features
 from lagwise.policies.choosing import bucket_of, draw
 from lagwise.rows import Array, Bucket
 from lagwise.serving.base import ID_BYTES
@@ -44,10 +44,7 @@ class Batches(Decisions):
             names = each(self._user, repeat(None, count) if users is None else users)
         x, logged = None, [None] * count
         if features.names and (contexts is not None or picker.policy.contextual):
-            given = logged if contexts is None else contexts
-            read = each(lambda context: read_context(features, context), given)
-            x = np.array([values for values, _ in read], np.float32)
-            logged = [copy for _, copy in read]
+            x, logged = _read_contexts(features, logged if contexts is None else contexts)
         buckets = np.full(count, Bucket.LEARNING)
         bucket_names: Iterable[str | None] = repeat(None)
         if snapshot.experiment.buckets:
@@ -97,6 +94,17 @@ class Batches(Decisions):
                 places[rows] = self._rng.choice(len(chances), len(rows), p=chances / chances.sum())
                 propensities[rows] = chances[places[rows]]
         return places, propensities
+
+
+def _read_contexts(features: Features, given: Sequence[Any] | Array) -> tuple[Array, list[Any]]:
+    """The stored values, and the copies to log."""
+    if (numbers := features.numbers(given)) is None:
+        read = each(lambda context: read_context(features, context), given)
+        return np.array([values for values, _ in read], np.float32), [copy for _, copy in read]
+    copies = numbers.tolist()
+    if isinstance(next(iter(given)), dict):
+        copies = list(map(dict, map(zip, repeat(features.names), copies)))
+    return numbers.astype(np.float32), copies
 
 
 def _count(count: int | None, *columns: Sequence[Any] | Array | None) -> int:
