@@ -48,7 +48,7 @@ class Sharded:
         for shard, part in zip(self.shards, batch.by_shard(len(self.shards)), strict=True):
             for record in part.encoded():
                 self.offset += 1
-                self.rejects += shard.apply(self.offset, codec.decode(record, Batch)).rejects
+                self.rejects += shard.apply(self.offset, codec.unseal(record, Batch)).rejects
 
     def advance(self, now_ms, expire=True):
         for shard in self.shards:

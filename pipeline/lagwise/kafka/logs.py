@@ -2,21 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 from aiokafka.errors import KafkaError, KafkaTimeoutError
-from aiokafka.producer.message_accumulator import BatchBuilder
 
 from lagwise.config.schema import Kafka
 from lagwise.durations import wall_ms
 from lagwise.errors import LagwiseError
 from lagwise.kafka.connection import open_admin, open_producer
+from lagwise.kafka.packing import Packed, pack
 from lagwise.runtime.logs import Partition, Record
-from lagwise.wire.parts import MAX_RECORD_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ class KafkaLogs:
     async def append(self, partition: Partition, records: Sequence[Record]) -> list[int]:
         try:
             batches = [
-                (b.record_count(), await self._send(partition, b)) for b in self._pack(records)
+                (b.record_count(), await self._send(partition, b)) for b in pack(records, wall_ms())
             ]
             answers = await asyncio.gather(*(sent for _, sent in batches))
         except KafkaError as error:
@@ -46,17 +45,7 @@ class KafkaLogs:
         if offset and (running is None or running.done()):
             self._trims[partition] = asyncio.create_task(self._trim(partition, offset))
 
-    def _pack(self, records: Sequence[Record]) -> Iterator[BatchBuilder]:
-        """In batches: sent one by one, each record would cost a future."""
-        batch, now_ms = self._producer.create_batch(), wall_ms()
-        for key, value in records:
-            while batch.append(timestamp=now_ms, key=key, value=value) is None:
-                yield batch
-                batch = self._producer.create_batch()
-        if records:
-            yield batch
-
-    async def _send(self, partition: Partition, batch: BatchBuilder) -> "asyncio.Future[Any]":
+    async def _send(self, partition: Partition, batch: Packed) -> "asyncio.Future[Any]":
         topic, number = partition
         while True:
             # This timeout means that the batch was not queued: the broker is away.
@@ -76,7 +65,7 @@ class KafkaLogs:
 @asynccontextmanager
 async def open_logs(kafka: Kafka) -> AsyncIterator[KafkaLogs]:
     async with (
-        open_producer(kafka, max_batch_size=MAX_RECORD_BYTES) as producer,
+        open_producer(kafka) as producer,
         open_admin(kafka) as admin,
     ):
         yield KafkaLogs(producer, admin)

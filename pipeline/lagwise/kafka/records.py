@@ -7,6 +7,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.memory_records import MemoryRecords
 
 from lagwise.errors import LagwiseError
@@ -53,12 +54,14 @@ def _batches(data: bytes) -> Iterator[tuple[Any, int, int]]:
         first, length, form = _START.unpack_from(data, start)
         if (end := start + _LENGTH_END + length) > len(data):
             return  # a fetch may end halfway through one
-        batch, count = MemoryRecords(data[start:end]).next_batch(), 0
         if form == 2:
+            view = np.frombuffer(data, np.uint8)[start:end]
+            batch = DefaultRecordBatch(view.data)
             # aiokafka's own check is done in software, and takes several times as long.
             checksum, count = _FORMAT_2.unpack_from(data, start)
-            sound = checksum == google_crc32c.value(data[start + _CHECKSUM_END : end])
+            sound = checksum == google_crc32c.value(view[_CHECKSUM_END:])
         else:
+            batch, count = MemoryRecords(data[start:end]).next_batch(), 0
             sound = batch.validate_crc()
         if not sound:
             raise LagwiseError(f"the record batch at offset {first} fails its checksum")

@@ -38,7 +38,7 @@ class ShardRunner(Runner):
         self.shard.stored()
 
     async def _apply(self, offset: int, record: bytes) -> None:
-        batch: Batch = codec.decode(record, Batch)
+        batch: Batch = codec.unseal(record, Batch)
         if batch.inquiry:
             await self._answer(offset, batch.inquiry)
             return

@@ -8,6 +8,8 @@ import numpy as np
 
 from lagwise.rows import Array, narrowed, opaque
 
+SPARE_BYTES = 128 * 2**20
+
 
 class RecentRows:
     def __init__(self, segment_rows: int, first: int = 0) -> None:
@@ -71,7 +73,8 @@ class RecentRows:
     def _move(self, dtype: np.dtype[np.void], rows: int) -> None:
         """To a new pool. Its spare slots take no memory until they are written."""
         held, size = self._segments(), self._segment_rows
-        self._pool = np.empty((3 * rows // size + 1) * size, dtype)
+        spare = max(rows, min(15 * rows, SPARE_BYTES // dtype.itemsize))
+        self._pool = np.empty(((rows + spare) // size + 1) * size, dtype)
         self._slots, self._free = np.arange(len(held)) * size, []
         for slot, segment in zip(self._slots, held, strict=True):
             moved = opaque(segment.astype(dtype, copy=False))

@@ -115,12 +115,12 @@ class Batch(Struct, frozen=True, omit_defaults=True):
         """As records that fit Kafka, each a whole batch, with every source still in order."""
         columns = [column for block in self.impressions for column in (block.rows, block.origins)]
         if sum(column.nbytes for column in columns) <= MAX_RECORD_BYTES:
-            record = codec.encode(self)
+            record = codec.seal(self)
             if len(record) <= MAX_RECORD_BYTES:
                 return [record]
         origins, whole = np.sort(self.origins()), self
         if not len(origins) or origins[0] == origins[-1]:
-            return [codec.encode(self)]
+            return [codec.seal(self)]
         middle = max(origins[len(origins) // 2], origins[0] + 1)
         if sum(len(arm) for block in self.impressions for arm in block.arms) > MAX_ARM_LIST_CHARS:
             whole = replace(self, impressions=[block.with_own_arms() for block in self.impressions])

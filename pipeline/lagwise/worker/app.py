@@ -94,6 +94,8 @@ class App(faust.App):
         super().__init__(
             config.name,
             broker=[f"kafka://{address}" for address in config.kafka.addresses],
+            # Every record that it reads has a checksum of our own, far quicker than aiokafka's.
+            broker_check_crcs=False,
             broker_client_id="lagwise",
             broker_credentials=faust_credentials(config.kafka),
             broker_session_timeout=session_s,
