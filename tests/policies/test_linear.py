@@ -5,6 +5,7 @@ import pytest
 
 from lagwise import Client
 from lagwise.config.loading import config_from
+from lagwise.config.schema import MAX_MODEL_CELLS
 from lagwise.errors import UsageError
 from lagwise.features import Features
 from lagwise.local import LocalPipeline
@@ -178,3 +179,23 @@ def test_a_thousand_arms_of_32_features_publish_and_serve():
 def test_a_model_too_large_to_publish_is_refused():
     with pytest.raises(UsageError, match="dropping features or arms"):
         config("linucb", arms=list(range(1000)), features=[f"f{i}" for i in range(200)])
+
+
+def test_stray_arms_cannot_take_a_crossed_model_past_the_limit():
+    names = [f"f{i}" for i in range(20)]
+    pipeline = LocalPipeline(config("linucb-hybrid", features=names, arm_features=names))
+    ids, ones = np.arange(100), np.ones((100, 20))
+    shown = {"id": ids, "ts": 0 * ids, "arm": ids, "context": ones, "arm_features": ones}
+    pipeline.feed("impressions", shown)
+    [ledger] = pipeline.shard.report(0, 0, 0).ledgers
+    assert len(ledger.arms) == MAX_MODEL_CELLS // (21 * 21) ** 2 + len(["(other)"])
+
+
+@pytest.mark.parametrize("name", ["otf-lints", "linear-thompson"])
+def test_a_bank_gives_the_same_chances_in_blocks(history, name, monkeypatch):
+    policy, parameters = learnt(config(name), history)
+    rng = np.random.default_rng(0)
+    requests = Requests(rng.random((50, 2)), np.eye(3)[rng.integers(3, size=50)] == 0)
+    whole = policy.probabilities(parameters, requests)
+    monkeypatch.setattr("lagwise.policies.banks.SCORES_AT_ONCE", 7 * 64 * 3)
+    np.testing.assert_array_equal(policy.probabilities(parameters, requests), whole)

@@ -4,9 +4,10 @@ turns parameters into decisions, in the client. Neither does I/O or reads a cloc
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import numpy as np
+from msgspec import Meta
 
 from lagwise.config.schema import MAX_ARMS, MAX_MODEL_CELLS, Experiment, Section
 from lagwise.config.sections import build
@@ -19,6 +20,8 @@ Parameters: TypeAlias = dict[str, Any]
 # What a policy cannot derive from sums, such as its phase. It is checkpointed.
 Memory: TypeAlias = dict[str, Any]
 OptionsT = TypeVar("OptionsT", bound=Section)
+# An option that scales how widely a policy explores.
+Width = Annotated[float, Meta(ge=0, le=1000)]
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class Requests:
     eligible: Array | None = None  # (requests, arms); None allows all
     z: Array | None = None  # arm features: (requests, arms, arm features)
 
+    def part(self, rows: slice) -> "Requests":
+        eligible, z = (each if each is None else each[rows] for each in (self.eligible, self.z))
+        return Requests(self.x[rows], eligible, z)
+
 
 class Policy(ABC, Generic[OptionsT]):
     """Raise `UsageError` from `__init__` to refuse an experiment."""
@@ -64,6 +71,8 @@ class Policy(ABC, Generic[OptionsT]):
         self.options = build(self.options_type, experiment.options, "options")
         self.features = Features.of_users(experiment)
         self.arm_features = Features.of_arms(experiment)
+        # About how many numbers each arm's sums take.
+        self.cells_per_arm = self.features.width**2 if self.contextual else 1
 
     @abstractmethod
     def statistics(self) -> list[Statistic]:
@@ -79,8 +88,7 @@ class Policy(ABC, Generic[OptionsT]):
 
     def most_arms(self) -> int:
         """How many arms' sums there is room for, counting those that are only logged."""
-        width = self.features.width + len(self.arm_features.names) if self.contextual else 1
-        return min(2 * MAX_ARMS, MAX_MODEL_CELLS // width**2)
+        return min(2 * MAX_ARMS, MAX_MODEL_CELLS // self.cells_per_arm)
 
     def hold(self, held: Parameters, fresh: Parameters) -> Parameters:
         """What to publish while frozen or rolled back. Spending must never be held."""

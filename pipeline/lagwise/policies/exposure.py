@@ -67,7 +67,7 @@ def _leaning(hits: Array, exposed: Array, pooled: Array) -> Array:
     """Averages `LEANINGS` by how well each explains the spread of the arms' mean delay ranks."""
     conversions, ranks = hits.sum(axis=-1), (pooled.cumsum(axis=-1) - pooled / 2).mT
     chances = pooled * exposed
-    total = chances.sum(axis=-1) + 1e-30  # the sums may be 32-bit
+    total = chances.sum(axis=-1) + 1e-30
     mean = (chances @ ranks)[..., 0] / total
     variance = np.maximum((chances @ ranks**2)[..., 0] / total - mean**2, 1e-4)
     excess = (hits @ ranks)[..., 0] - conversions * mean

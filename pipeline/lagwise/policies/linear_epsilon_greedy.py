@@ -25,6 +25,7 @@ class LinearEpsilonGreedy(ArmPolicy[Options]):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self.model = Hybrid(self) if self.options.hybrid else Disjoint(self)
+        self.cells_per_arm = self.model.cells_per_arm
 
     def statistics(self) -> list[Statistic]:
         return [self.model.closed_regression()]

@@ -9,8 +9,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from lagwise.config.schema import MAX_MODEL_CELLS, Section
-from lagwise.policies.banks import win_shares
+from lagwise.config.schema import Experiment, Section
+from lagwise.policies.banks import contextual_win_shares
 from lagwise.policies.base import ArmPolicy, Evidence, Memory, Parameters, Requests
 from lagwise.policies.exposure import Exposure
 from lagwise.policies.ridge import inverse_roots, solve
@@ -22,8 +22,6 @@ from lagwise.statistics.products import unpacked
 
 # Of the width that `thompson` has: contexts that vary do some of the exploring.
 NARROWING = 0.7
-# Scores computed at once, so that a large batch of requests takes bounded memory.
-SCORES_AT_ONCE = 2**20
 
 
 class Options(Section, frozen=True):
@@ -36,12 +34,12 @@ class LinearThompson(ArmPolicy[Options]):
     options_type = Options
     contextual = True
 
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self.cells_per_arm *= len(BAND_AGES)
+
     def statistics(self) -> list[Statistic]:
         return [AgingRegression(self.experiment.horizon_ms, self.features)]
-
-    def most_arms(self) -> int:
-        room = MAX_MODEL_CELLS // (len(BAND_AGES) * self.features.width**2)
-        return min(super().most_arms(), room)
 
     def fit(self, evidence: Evidence, memory: Memory, rng: np.random.Generator) -> Parameters:
         exposure = exposure_of(evidence)
@@ -64,14 +62,12 @@ class LinearThompson(ArmPolicy[Options]):
 
     def probabilities(self, parameters: Parameters, requests: Requests) -> Array:
         width, draws, arms = parameters["draws"].shape
-        bank, shares = parameters["draws"].reshape(width, -1), np.empty((len(requests.x), arms))
-        step = max(SCORES_AT_ONCE // (draws * arms), 1)
-        for start in range(0, len(shares), step):
-            rows = slice(start, start + step)
-            eligible = None if requests.eligible is None else requests.eligible[rows]
-            scores = (self.features.design(requests.x[rows]) @ bank).reshape(-1, draws, arms)
-            shares[rows] = win_shares(scores, Requests(requests.x[rows], eligible))
-        return shares
+        bank = parameters["draws"].reshape(width, -1)
+
+        def scores(some: Requests) -> Array:
+            return np.asarray(self.features.design(some.x) @ bank).reshape(-1, draws, arms)
+
+        return contextual_win_shares(scores, draws, arms, requests)
 
     def estimates(self, parameters: Parameters, requests: Requests) -> Array:
         return np.asarray(self.features.design(requests.x) @ parameters["theta"].T)

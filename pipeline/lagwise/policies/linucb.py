@@ -4,21 +4,16 @@ Li, Chu, Langford and Schapire 2010, "A contextual-bandit approach to personaliz
 recommendation", algorithm 1.
 """
 
-from typing import Annotated
-
 import numpy as np
-from msgspec import Meta
 
 from lagwise.config.schema import Experiment, Section
-from lagwise.policies.base import ArmPolicy, Evidence, Memory, Parameters, Requests, Shortcut
+from lagwise.policies.base import ArmPolicy, Evidence, Memory, Parameters, Requests, Shortcut, Width
 from lagwise.policies.newcomers import best_or_new, find_newcomers
 from lagwise.policies.ranking import UpperBounds
 from lagwise.policies.regressions import Disjoint, Hybrid
 from lagwise.rows import Array
 from lagwise.statistics.base import Statistic
 from lagwise.statistics.scale import reward_unit, scale_statistics
-
-Width = Annotated[float, Meta(ge=0, le=1000)]
 
 
 class Options(Section, frozen=True):
@@ -33,6 +28,7 @@ class LinUcb(ArmPolicy[Options]):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self.model = self.model_type(self)
+        self.cells_per_arm = self.model.cells_per_arm
 
     def statistics(self) -> list[Statistic]:
         return [self.model.closed_regression(), *scale_statistics(self.experiment)]

@@ -59,6 +59,7 @@ class MeansPolicy(ArmPolicy[OptionsT]):
         weights, arm_width = self.options.warm_start, len(self.arm_features.names)
         self.warm_start = WarmStart(self.features, arm_width, weights) if weights else None
         self.contextual = bool(self.segments.names or weights)
+        self.cells_per_arm = self.segments.count
 
     def statistics(self) -> list[Statistic]:
         # A warm start leaves out impressions with no context, so it cannot share others' sums.

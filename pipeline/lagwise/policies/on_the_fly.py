@@ -57,6 +57,7 @@ class OnTheFlyPolicy(ArmPolicy[OptionsT]):
         self.model = LinearModel(
             self, len(self.arm_features.names), crossed=True, pooled=self.shared
         )
+        self.cells_per_arm = self.model.cells_per_arm
         self._first = 0 if self.options.intercept else self.features.width
 
     def statistics(self) -> list[Statistic]:

@@ -10,9 +10,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from lagwise.policies.banks import win_shares
-from lagwise.policies.base import Evidence, Memory, Parameters, Requests
-from lagwise.policies.linucb import Width
+from lagwise.policies.banks import contextual_win_shares
+from lagwise.policies.base import Evidence, Memory, Parameters, Requests, Width
 from lagwise.policies.newcomers import established, make_room
 from lagwise.policies.on_the_fly import OnTheFlyOptions, OnTheFlyPolicy
 from lagwise.rows import Array
@@ -36,7 +35,9 @@ class OtfLinTs(OnTheFlyPolicy[Options]):
         return {"theta": fit.theta, "draws": draws, "newcomers": fit.newcomers}
 
     def probabilities(self, parameters: Parameters, requests: Requests) -> Array:
-        scores, newcomers = self.times(parameters["draws"], requests).mT, parameters["newcomers"]
-        if newcomers is None:
-            return win_shares(scores, requests)
-        return make_room(win_shares(scores, established(newcomers, requests)), newcomers, requests)
+        bank, newcomers = parameters["draws"], parameters["newcomers"]
+        among = requests if newcomers is None else established(newcomers, requests)
+        learnt = contextual_win_shares(
+            lambda some: self.times(bank, some).mT, bank.shape[-1], len(self.experiment.arms), among
+        )
+        return learnt if newcomers is None else make_room(learnt, newcomers, requests)

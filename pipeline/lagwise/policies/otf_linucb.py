@@ -5,8 +5,7 @@ from typing import Literal
 import numpy as np
 
 from lagwise.config.schema import Experiment
-from lagwise.policies.base import Evidence, Memory, Parameters, Requests
-from lagwise.policies.linucb import Width
+from lagwise.policies.base import Evidence, Memory, Parameters, Requests, Width
 from lagwise.policies.newcomers import best_or_new
 from lagwise.policies.on_the_fly import OnTheFlyOptions, OnTheFlyPolicy
 from lagwise.policies.regressions import lengths

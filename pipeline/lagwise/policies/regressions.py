@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from lagwise.config.schema import MAX_MODEL_CELLS
 from lagwise.errors import UsageError
 from lagwise.policies.base import Parameters, Policy, Requests
 from lagwise.policies.ridge import inverse_roots, solve
 from lagwise.rows import Array
 from lagwise.statistics.linear import ClosedRegression, Regressors
 from lagwise.statistics.products import cached_blocks, unpacked
-
-# Every shard sends the publisher a matrix for each arm.
-MAX_MATRIX_VALUES = 16_000_000
 
 
 def arm_vectors(policy: Policy[Any], requests: Requests) -> Array:
@@ -40,10 +38,12 @@ class LinearModel:
         self.policy = policy
         self.regressors = Regressors(policy.features, arm_width, crossed)
         arms, width = len(policy.experiment.arms), self.regressors.width
-        if (1 if pooled else arms) * width**2 > MAX_MATRIX_VALUES:
+        # A pooled matrix is there only once, but each request has a vector for every arm.
+        self.cells_per_arm = width if pooled else width**2
+        if max(arms * self.cells_per_arm, width**2) > MAX_MODEL_CELLS:
             raise UsageError(
                 f"{arms} arms with {width} coefficients each are too many for this policy: keep "
-                f"its sums within {MAX_MATRIX_VALUES:,} numbers by dropping features or arms"
+                f"its sums within {MAX_MODEL_CELLS:,} numbers by dropping features or arms"
             )
 
     def closed_regression(self) -> ClosedRegression:

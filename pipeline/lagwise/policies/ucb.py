@@ -6,8 +6,7 @@ With no `alpha` it is UCB1, whose alpha is sqrt(2 ln t): Auer, Cesa-Bianchi and 
 
 import numpy as np
 
-from lagwise.policies.base import Evidence, Memory, Parameters, Requests
-from lagwise.policies.linucb import Width
+from lagwise.policies.base import Evidence, Memory, Parameters, Requests, Width
 from lagwise.policies.means import MeansOptions, MeansPolicy
 from lagwise.policies.newcomers import best_or_new, find_newcomers
 from lagwise.rows import Array

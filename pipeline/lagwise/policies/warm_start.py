@@ -15,12 +15,9 @@ from lagwise.policies.ridge import inverse_roots, solve
 from lagwise.rows import Array
 from lagwise.statistics.base import Statistic
 from lagwise.statistics.linear import Regressors
+from lagwise.statistics.logistic import logistic
 
 NEWTON_STEPS = 12
-
-
-def _logistic(logits: Array) -> Array:
-    return np.asarray((1 + np.tanh(logits / 2)) / 2)
 
 
 class WarmStart:
@@ -36,7 +33,7 @@ class WarmStart:
             )
 
     def predict(self, x: Array, z: Array) -> Array:
-        return _logistic(self.regressors.of(x, z) @ self.weights)
+        return logistic(self.regressors.of(x, z) @ self.weights)
 
 
 class Predictions(Statistic):
@@ -61,7 +58,7 @@ def fit_warm_start(features: Features, x: Array, z: Array, converted: Array) -> 
     vectors = Regressors(features, z.shape[1], crossed=True).of(x, z)
     weights = np.zeros(vectors.shape[1])
     for _ in range(NEWTON_STEPS):
-        rates = _logistic(vectors @ weights)
+        rates = logistic(vectors @ weights)
         roots = inverse_roots((vectors.T * (rates * (1 - rates))) @ vectors)
         weights += solve(roots, vectors.T @ (converted - rates) - weights)
     return [float(weight) for weight in weights]

@@ -19,7 +19,7 @@ LEAST_CURVATURE = 0.01
 
 
 def logistic(logits: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-logits)))
+    return np.asarray(1 / (1 + np.exp(np.minimum(-logits, 700))))  # more would overflow
 
 
 class JourneyRegressions(Statistic):
