@@ -86,6 +86,10 @@ class Experiment(Section, frozen=True):
     guard: bool = True  # hold the policy and the window while conversions fail to come
     max_hold_ms: int = 24 * UNITS_MS["h"]
 
+    @property
+    def longest_window_ms(self) -> int:
+        return self.max_window_ms or self.horizon_ms
+
 
 class Source(Section, frozen=True):
     """Where one kind of event comes from, and what it looks like there."""

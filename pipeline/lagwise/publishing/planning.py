@@ -19,7 +19,7 @@ def first_plan(model: Model) -> ExperimentPlan:
 def starting_window_ms(experiment: Experiment) -> int:
     """An automatic window starts as wide as it may, so that it misses nothing while it learns."""
     if experiment.window_ms == "auto":
-        return experiment.max_window_ms or experiment.horizon_ms
+        return experiment.longest_window_ms
     return experiment.window_ms
 
 

@@ -1,7 +1,6 @@
 """One experiment as the publisher follows it: its plan, its policy's memory, and its brakes."""
 
 from copy import deepcopy
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -16,15 +15,12 @@ from lagwise.policies.base import Evidence, Memory
 from lagwise.policies.choosing import Snapshot
 from lagwise.publishing import planning
 from lagwise.publishing.lift import describe_buckets
+from lagwise.publishing.past import latest_within, with_newest
 from lagwise.publishing.report import describe_arms
 from lagwise.tuning.tuner import Tuner
 from lagwise.wire.updates import ExperimentCommand, Freeze, Rebuild, Resume, Rollback, SetWindow
 
 MAX_EXCLUDED_RANGES = 64
-# Kept snapshots are spaced by at least this share of their age, and by at least this long.
-PAST_SPACING = 0.5
-PAST_STEP_MS = 5000
-PAST_BYTES = 32 * 2**20
 
 
 class Track(Struct):
@@ -79,8 +75,10 @@ class Track(Struct):
                 self.frozen = False
                 self.tuner.overruled = self.tuner.guard.holding
                 return "resumed"
-            case Rollback():
-                self.snapshot, self.frozen = self._kept(command), True
+            case Rollback(version=version, before_ms=before_ms):
+                if version is None and before_ms is None:
+                    before_ms = self.fitted_ms - 1  # the one before what is being served
+                self.snapshot, self.frozen = latest_within(self.past, version, before_ms), True
                 self.fitted_ms = self.snapshot.stamp_ms
                 when = format_instant(self.fitted_ms)
                 return f"rolled back to version {self.snapshot.version} of {when}, and frozen"
@@ -88,8 +86,11 @@ class Track(Struct):
                 self._exclude(())
                 return "rebuilt with no range left out"
             case Rebuild(without=(first_ms, last_ms)):
-                if first_ms > last_ms or len(self.plan.excluded) >= MAX_EXCLUDED_RANGES:
-                    raise UsageError(f"give up to {MAX_EXCLUDED_RANGES} ranges, each start first")
+                if len(self.plan.excluded) >= MAX_EXCLUDED_RANGES:
+                    raise UsageError(
+                        f"{MAX_EXCLUDED_RANGES} ranges are left out already: give --undo, "
+                        "then leave out fewer and wider ones"
+                    )
                 self._exclude((*self.plan.excluded, (first_ms, last_ms)))
                 first = "the start" if first_ms == BEGINNING_MS else format_instant(first_ms)
                 return f"rebuilt without {first} to {format_instant(last_ms)}"
@@ -140,7 +141,7 @@ class Track(Struct):
         self.snapshot = Snapshot(self.name, version, stamp_ms, experiment, parameters)
         if not held:
             self.fitted_ms = stamp_ms
-            self._keep(self.snapshot)
+            self.past = with_newest(self.past, self.snapshot)
 
     def describe(self, evidence: Evidence) -> dict[str, Any]:
         experiment = self.plan.model.experiment
@@ -151,7 +152,7 @@ class Track(Struct):
             "window_config": {
                 "window_ms": experiment.window_ms,
                 "min_window_ms": experiment.min_window_ms,
-                "max_window_ms": experiment.max_window_ms or experiment.horizon_ms,
+                "max_window_ms": experiment.longest_window_ms,
             },
             "horizon_ms": experiment.horizon_ms,
             "version": self.snapshot.version if self.snapshot else 0,
@@ -176,30 +177,3 @@ class Track(Struct):
         self.tuner.news = True
         if (setting := self.window_setting) != "auto":
             self.plan = planning.with_window(self.plan, start_ms, setting)
-
-    def _keep(self, snapshot: Snapshot) -> None:
-        if self.past and snapshot.stamp_ms - self.past[-1].stamp_ms < PAST_STEP_MS:
-            return
-        kept = self.past[:1]
-        for older, newer in pairwise([*self.past[1:], snapshot]):
-            gap_ms, age_ms = newer.stamp_ms - kept[-1].stamp_ms, snapshot.stamp_ms - newer.stamp_ms
-            if gap_ms > PAST_SPACING * age_ms:
-                kept.append(older)
-        size = sum(getattr(value, "nbytes", 0) for value in snapshot.parameters.values())
-        room = max(PAST_BYTES // max(size, 1), 3)
-        while len(kept) >= room:
-            kept = kept[::2]
-        self.past = [*kept, snapshot]
-
-    def _kept(self, command: Rollback) -> Snapshot:
-        """With no bound given, the one before what is being served."""
-        version, before_ms = command.version, command.before_ms
-        if version is None and before_ms is None:
-            before_ms = self.fitted_ms - 1
-        for snapshot in reversed(self.past):
-            if (version is None or snapshot.version <= version) and (
-                before_ms is None or snapshot.stamp_ms <= before_ms
-            ):
-                return snapshot
-        versions = ", ".join(str(snapshot.version) for snapshot in self.past) or "none"
-        raise UsageError(f"no snapshot that old is kept; the kept versions are: {versions}")

@@ -126,21 +126,23 @@ def padded(total: Array, lengths: Sequence[int]) -> Array:
     return larger
 
 
+def is_pooled(name: str) -> bool:
+    """A sum whose name starts with `pooled_` is over all arms, and has no axis of them."""
+    return name.rpartition(".")[2].startswith("pooled_")
+
+
 def merge(arms: Sequence[str], parts: Iterable[tuple[Sequence[str], Sums]]) -> Sums:
     """Adds up sums, each given with the names of its rows, into rows in the order of `arms`.
-    A sum whose name starts with `pooled_` is over all arms, and has no such rows."""
+    The totals are 64-bit floats, however a part was sent."""
     position = {arm: row for row, arm in enumerate(arms)}
     merged: Sums = {}
     for names, sums in parts:
         rows = np.array([position[arm] for arm in names], np.intp)
         for name, part in sums.items():
-            if name.rpartition(".")[2].startswith("pooled_"):
-                total = padded(merged.get(name, np.zeros_like(part)), part.shape)
-                merged[name] = total + padded(part, total.shape)
-                continue
-            shape = (len(arms), *part.shape[1:])
-            total = padded(merged[name], shape) if name in merged else np.zeros(shape, part.dtype)
-            place: tuple[Any, ...] = rows[: len(part)], *map(slice, part.shape[1:])
-            total[place] += part
-            merged[name] = total
+            shape, place = part.shape, list[Any](map(slice, part.shape))
+            if not is_pooled(name):
+                shape, place[0] = (len(arms), *shape[1:]), rows[: len(part)]
+            merged[name] = padded(merged[name], shape) if name in merged else np.zeros(shape)
+            if len(part):
+                merged[name][tuple(place)] += part
     return merged

@@ -6,7 +6,6 @@ from lagwise.rows import Array
 from lagwise.statistics.base import Outcomes, Statistic
 
 MAX_FREQUENCY = 30
-_COLUMNS = MAX_FREQUENCY + 1
 
 
 def frequency_columns(rows: Array) -> Array:
@@ -29,25 +28,19 @@ class JourneyCounts(Statistic):
 
     def __init__(self) -> None:
         names = "journeys", "closed", "clicks", "departures", "abandoned"
-        super().__init__(**dict.fromkeys(names, (_COLUMNS,)))
+        super().__init__(**dict.fromkeys(names, (MAX_FREQUENCY + 1,)))
 
     def shown(self, rows: Array, sign: int) -> None:
-        self._count("journeys", _cells(rows)[rows["position"] == 1], sign)
+        self.add("journeys", _cells(rows), sign * (rows["position"] == 1))
 
     def closed(self, rows: Array, sign: int) -> None:
-        self._count("closed", _cells(rows), sign)
+        self.add("closed", _cells(rows), sign)
 
     def credited(self, outcomes: Outcomes, sign: int) -> None:
         cells, closed, clicked = _cells(outcomes.rows), outcomes.closed, outcomes.converted
-        self._count("clicks", cells[closed & clicked], sign)
-        self._count("departures", cells[closed & outcomes.abandoned & ~clicked], sign)
-        self._count("abandoned", cells[outcomes.abandoned], sign)
-
-    def _count(self, name: str, cells: Array, sign: int) -> None:
-        if len(cells):
-            counts = np.bincount(cells)
-            total = self.grown(name, (len(counts) - 1) // _COLUMNS + 1)
-            total.reshape(-1)[: len(counts)] += sign * counts
+        self.add("clicks", cells, sign * (closed & clicked))
+        self.add("departures", cells, sign * (closed & outcomes.abandoned & ~clicked))
+        self.add("abandoned", cells, sign * outcomes.abandoned)
 
 
 class FrequencyBooks(JourneyCounts):
@@ -57,5 +50,5 @@ class FrequencyBooks(JourneyCounts):
     training_only = False
 
 
-def _cells(rows: Array) -> Array:
-    return np.asarray(rows["arm"].astype(np.intp) * _COLUMNS + frequency_columns(rows))
+def _cells(rows: Array) -> tuple[Array, Array]:
+    return rows["arm"], frequency_columns(rows)

@@ -11,7 +11,7 @@ import numpy as np
 
 from lagwise.rows import Array
 
-Z_95 = 1.6449  # one-sided
+ONE_SIDED_Z = 1.6449
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,13 @@ def estimate_curves(edges: Array, hits: Array, survivors: Array) -> Curves:
     fewest = _least_of_rest(np.take_along_axis(asked, later, axis=1))
     # One imaginary conversion comes last, for the lower bound, or first, for the upper. With no
     # censoring, that is the interval of Clopper and Pearson.
-    low = _beta_quantile(share * fewest / (fewest + 1), square * fewest / (fewest + 2), -Z_95)
+    low = _beta_quantile(
+        share * fewest / (fewest + 1), square * fewest / (fewest + 2), -ONE_SIDED_Z
+    )
     high = _beta_quantile(
         (share * fewest + 1) / (fewest + 1),
         (square * fewest * (fewest + 1) + 2 * share * fewest + 2) / ((fewest + 1) * (fewest + 2)),
-        Z_95,
+        ONE_SIDED_Z,
     )
     low[:, -1] = 1
     low, high = _least_of_rest(np.minimum(low, share)), _least_of_rest(np.maximum(high, share))

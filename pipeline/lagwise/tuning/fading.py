@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from lagwise.policies.base import Evidence
 from lagwise.rows import NEVER_MS, Array
-from lagwise.statistics.base import Sums, merge
+from lagwise.statistics.base import Sums, is_pooled, merge
 from lagwise.statistics.delays import ARM_BINS, POOLED_BINS, bin_middles
 from lagwise.tuning.guard import Flow
 
@@ -39,7 +39,7 @@ class FadingSums(Struct):
             every = list(dict.fromkeys([*arms, *self.arms]))
             self.totals, self.curves, self.usual = (
                 {
-                    name: total if name.startswith("pooled_") else total[: len(arms)]
+                    name: total if is_pooled(name) else total[: len(arms)]
                     for name, total in merge(every, [(self.arms, sums)]).items()
                 }
                 for sums in (self.totals, self.curves, self.usual)
@@ -91,7 +91,7 @@ class FadingSums(Struct):
         hits, exposed = (self._gain(evidence, name) for name in FLOW_SUMS)
         by_arm, overall = kept(hits.sum(axis=1, keepdims=True)), kept(hits.sum())
         self.curves = {
-            name: total * (overall if name.startswith("pooled_") else by_arm)
+            name: total * (overall if is_pooled(name) else by_arm)
             for name, total in self.curves.items()
         }
         self.curves = {
@@ -131,6 +131,6 @@ class FadingSums(Struct):
     def _new_share(self, name: str, now_ms: int) -> Array:
         """A bin's gain comes from the impressions that are passing through it. This share of them
         was shown since the fresh start."""
-        ages = bin_middles(self.horizon_ms, POOLED_BINS if name.startswith("pooled_") else ARM_BINS)
+        ages = bin_middles(self.horizon_ms, POOLED_BINS if is_pooled(name) else ARM_BINS)
         passing_ms = now_ms - self.since_ms - ages
         return np.asarray((passing_ms / max(now_ms - self.stepped_ms, 1)).clip(0, 1))

@@ -22,7 +22,7 @@ class Steering(Struct):
     ) -> tuple[int, str] | None:
         """A better window, and why."""
         capture, shortest_ms = experiment.capture, experiment.min_window_ms
-        longest_ms = experiment.max_window_ms or experiment.horizon_ms
+        longest_ms = experiment.longest_window_ms
         doubt = advisor.doubt(capture)
         advised_ms = longest_ms if doubt else advisor.window_ms(capture)
         wanted_ms = min(max(advised_ms, shortest_ms), longest_ms)
