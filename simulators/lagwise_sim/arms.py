@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import astuple
 
+from lagwise.features import Features
 from lagwise.policies.base import ArmPolicy, Requests
 from lagwise.policies.choosing import Chooser, draw
 from lagwise.rows import Array, Bucket
@@ -50,6 +51,10 @@ class ArmScenario(Scenario[SettingsT]):
         delays = self.delays.sample(self.rng, choices.arms[converts])
         site.convert(visitors.steps[converts] + delays, choices.ids[converts])
 
+    def judged(self, choices: Choices) -> Array | bool:
+        """Marks the choices that count toward the regret."""
+        return True
+
     def play(self, site: Site, steps: Array) -> Array:
         visitors = self.visitors(steps)
         count = len(visitors.steps)
@@ -61,7 +66,8 @@ class ArmScenario(Scenario[SettingsT]):
         self.react(site, visitors, choices, shown)
         allowed = True if visitors.eligible is None else visitors.eligible
         best = rates.max(axis=1, where=allowed, initial=0)
-        return np.bincount(visitors.steps - steps[0], best - shown, len(steps))
+        lost = (best - shown) * self.judged(choices)
+        return np.bincount(visitors.steps - steps[0], lost, len(steps))
 
 
 def hindsight(policy: str, arms: list[str], rates: Any) -> dict[str, Any]:
@@ -74,7 +80,7 @@ def hindsight(policy: str, arms: list[str], rates: Any) -> dict[str, Any]:
 class ArmDesk(Desk[Visitors, Choices]):
     def from_snapshot(self, site: LocalSite, question: Visitors) -> Choices:
         chooser, count = Chooser(site.snapshot), len(question.steps)
-        requests, experiment = _requests(chooser, question), site.experiment
+        requests, experiment = _requests(site.policy.features, question), site.experiment
         buckets = np.zeros(count, np.intp)
         chances = chooser.distribution(requests)
         columns: dict[str, Any] = {}
@@ -117,13 +123,8 @@ class ArmDesk(Desk[Visitors, Choices]):
         )
 
 
-def _requests(chooser: Chooser, visitors: Visitors) -> Requests:
-    count, features = len(visitors.steps), chooser.policy.features
-    x = np.zeros((count, len(features.names)), np.float32)
+def _requests(features: Features, visitors: Visitors) -> Requests:
+    x = np.zeros((len(visitors.steps), len(features.names)), np.float32)
     if visitors.context is not None:
         x = features.encode(visitors.context)
-    z, experiment = visitors.arm_features, chooser.snapshot.experiment
-    if z is None and isinstance(fixed := experiment.arm_features, dict) and fixed:
-        table = np.array([fixed[arm] for arm in experiment.arms], np.float32)
-        z = np.broadcast_to(table, (count, *table.shape))
-    return Requests(x, visitors.eligible, z)
+    return Requests(x, visitors.eligible, visitors.arm_features)

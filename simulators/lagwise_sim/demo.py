@@ -20,7 +20,7 @@ from lagwise.durations import format_duration
 from lagwise.kafka.control import read_report
 from lagwise.serving.client import Client
 from lagwise_sim.live import Worker, local_kafka, wait_until_read
-from lagwise_sim.traffic import STEP_S, Visitors
+from lagwise_sim.traffic import STEP_S, Crowd
 
 EXPERIMENT = "banner"
 SETTINGS = {"arms": ["plain", "photo", "reviews", "cash-back"], "window": "auto", "horizon": "10s"}
@@ -36,7 +36,7 @@ def run_demo(seconds: float) -> dict[str, Any]:
     with _deployment(console, port) as (client, worker):
         console.print(f"The dashboard is at http://127.0.0.1:{port}/ while this runs.\n")
         with suppress(KeyboardInterrupt):
-            _show(console, Visitors(client, VISITORS_PER_S), worker, seconds)
+            _show(console, Crowd(client, VISITORS_PER_S), worker, seconds)
         return wait_until_read(client, worker)
 
 
@@ -58,16 +58,16 @@ def _deployment(console: Console, port: int) -> Iterator[tuple[Client, Worker]]:
         yield client, worker
 
 
-def _show(console: Console, visitors: Visitors, worker: Worker, seconds: float) -> None:
+def _show(console: Console, crowd: Crowd, worker: Worker, seconds: float) -> None:
     recent: deque[Counter[str]] = deque(maxlen=round(RECENT_S / STEP_S))
     started_s, next_view_s = time.monotonic(), 0.0
     with Live(console=console, auto_refresh=False, transient=not console.is_terminal) as live:
         while (elapsed_s := time.monotonic() - started_s) < seconds:
-            recent.append(visitors.step())
+            recent.append(crowd.step())
             if elapsed_s >= next_view_s:
                 worker.check()
-                report = asyncio.run(read_report(visitors.client.config))
-                view = _view(report, visitors, sum(recent, Counter()), elapsed_s)
+                report = asyncio.run(read_report(crowd.client.config))
+                view = _view(report, crowd, sum(recent, Counter()), elapsed_s)
                 if console.is_terminal:
                     live.update(view, refresh=True)
                 else:
@@ -75,11 +75,9 @@ def _show(console: Console, visitors: Visitors, worker: Worker, seconds: float) 
                 next_view_s = elapsed_s + (0.5 if console.is_terminal else 10)
 
 
-def _view(
-    report: dict[str, Any], visitors: Visitors, recent: Counter[str], elapsed_s: float
-) -> Group:
+def _view(report: dict[str, Any], crowd: Crowd, recent: Counter[str], elapsed_s: float) -> Group:
     experiment, rows = report["experiments"][EXPERIMENT], []
-    for arm, habit in visitors.habits[EXPERIMENT].items():
+    for arm, habit in crowd.habits[EXPERIMENT].items():
         share, counts = recent[arm] / max(recent.total(), 1), experiment["arms"][arm]
         bar = Text(f"{'█' * round(share * BAR_WIDTH):<{BAR_WIDTH}} {share:4.0%}", "green")
         truth = f"{habit.rate:.0%} after {format_duration(habit.mean_delay_ms)}"

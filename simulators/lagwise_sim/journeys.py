@@ -12,7 +12,6 @@ import numpy as np
 from msgspec import Meta
 
 from lagwise.errors import UsageError
-from lagwise.policies import policy_for
 from lagwise.policies.base import Requests
 from lagwise.policies.choosing import draw
 from lagwise.policies.journeys.base import JourneyPolicy
@@ -66,7 +65,7 @@ class JourneyScenario(Scenario[SettingsT]):
 
     def __init__(self, settings: SettingsT, rng: np.random.Generator) -> None:
         super().__init__(settings, rng)
-        self.waiting: list[Users] = []
+        self.waiting: Users | None = None  # those whose journeys go on
         self.journeys: dict[int, Any] = {}  # what a client gave, by user
         self.best_frequency: list[Array] = []
 
@@ -84,25 +83,25 @@ class JourneyScenario(Scenario[SettingsT]):
         }
 
     def play(self, site: Site, steps: Array) -> Array:
-        policy: Any = policy_for(site.experiment)
+        policy = site.policy
         if site.experiment.buckets or policy.longest > self.longest:
             raise UsageError(f"these users take no buckets, and at most {self.longest} messages")
         users = self.arrivals(steps)
-        users.frequency = site.ask(FrequencyDesk(policy, self.journeys), users)
+        users.frequency = site.ask(FrequencyDesk(self.journeys), users)
         values = best_values(users.attraction, self.rewards, users.staying)
         regret: Array = values.max(axis=1) - values[np.arange(len(steps)), users.frequency - 1]
         self.best_frequency.append(regret == 0)
-        users = self.waiting.pop().plus(users) if self.waiting else users
+        users = self.waiting.plus(users) if self.waiting else users
         while (now := users.due <= steps[-1]).any():
             due = users.where(now)
-            ids, messages = site.ask(MessageDesk(policy, self.journeys), due)
+            ids, messages = site.ask(MessageDesk(self.journeys), due)
             regret += np.bincount(due.due - steps[0], self._send(due, messages), len(steps))
             goes_on = self._react(site, due, ids, messages) & (due.sent.sum(axis=1) < due.frequency)
             for user in due.came[~goes_on].tolist() if self.journeys else ():
                 del self.journeys[user]
             due.due += policy.gaps_ms(due.frequency)
             users = users.where(~now).plus(due.where(goes_on))
-        self.waiting.append(users)
+        self.waiting = users
         return regret
 
     def metrics(self, report: dict[str, Any]) -> dict[str, float]:
@@ -139,12 +138,11 @@ class JourneyScenario(Scenario[SettingsT]):
 
 @dataclass(frozen=True)
 class FrequencyDesk(Desk[Users, Array]):
-    policy: JourneyPolicy[Any]
     journeys: dict[int, Any]
 
     def from_snapshot(self, site: LocalSite, question: Users) -> Array:
         requests = Requests(question.x, z=question.z)
-        chances = self.policy.frequency_chances(site.snapshot.parameters, requests)
+        chances = site.policy.frequency_chances(site.snapshot.parameters, requests)
         return draw(chances, site.rng)[0] + 1
 
     def through_client(self, site: Site, client: Any, question: Users) -> Array:
@@ -160,13 +158,12 @@ class FrequencyDesk(Desk[Users, Array]):
 class MessageDesk(Desk[Users, tuple[Array, Array]]):
     """Answers with the impressions' ids, and the messages' places among the arms."""
 
-    policy: JourneyPolicy[Any]
     journeys: dict[int, Any]
 
     def from_snapshot(self, site: LocalSite, question: Users) -> tuple[Array, Array]:
         asked = site.snapshot.parameters, Requests(question.x, z=question.z), question.frequency
-        messages, propensity = draw(self.policy.message_chances(*asked, question.sent), site.rng)
-        columns = self.policy.extra_fields(*asked, messages)
+        messages, propensity = draw(site.policy.message_chances(*asked, question.sent), site.rng)
+        columns = site.policy.extra_fields(*asked, messages)
         if question.x.size:
             columns["context"] = question.x
         if question.z.size:

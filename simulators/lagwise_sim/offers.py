@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from lagwise.policies import policy_for
 from lagwise.policies.choosing import draw
 from lagwise.rows import MICROS, Array
 from lagwise_sim.site import Desk, LocalSite, Site
@@ -25,8 +24,7 @@ class Offered:
 
 class OfferDesk(Desk[Array, Offered]):
     def from_snapshot(self, site: LocalSite, question: Array) -> Offered:
-        policy: Any = policy_for(site.experiment)
-        parameters, count = site.snapshot.parameters, len(question)
+        policy, parameters, count = site.policy, site.snapshot.parameters, len(question)
         ages_ms = site.start_ms + question - parameters["as_of_ms"]
         offering = np.zeros(count, bool)
         if policy.may_offer(parameters, int(ages_ms[0])):

@@ -13,6 +13,7 @@ from lagwise.config.schema import Config, Kind
 from lagwise.durations import parse_instant
 from lagwise.errors import UsageError
 from lagwise.local import LocalPipeline
+from lagwise.policies import policy_for
 from lagwise.policies.choosing import Snapshot
 from lagwise.rows import NEVER_MS, Array
 from lagwise.wire.columns import Columns
@@ -41,6 +42,7 @@ class Site(ABC):
 
     def __init__(self, config: Config, start_ms: int) -> None:
         ((self.name, self.experiment),) = config.experiments.items()
+        self.policy: Any = policy_for(self.experiment)
         self.start_ms = self.now_ms = start_ms
         self._pending: dict[Kind, Pending] = {"conversions": Pending(), "payouts": Pending()}
 

@@ -45,7 +45,7 @@ def habits(experiment: Experiment) -> dict[str, Habit]:
     }
 
 
-class Visitors:
+class Crowd:
     def __init__(self, client: Client, per_second: float, seed: int | None = None) -> None:
         self.client, self.per_second = client, per_second
         self.habits = {
@@ -98,9 +98,9 @@ def main(
     """Send simulated visitors to each experiment, until stopped."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Client.from_config(config_path) as client, suppress(KeyboardInterrupt):
-        visitors = Visitors(client, rate)
+        crowd = Crowd(client, rate)
         while True:
-            visitors.step()
+            crowd.step()
 
 
 if __name__ == "__main__":

@@ -41,7 +41,6 @@ class News(ArmScenario[NewsSettings]):
         self._older_rng = rng.spawn(1)[0]
         # Expected clicks by bucket: on what was shown, and on an article picked at random.
         self._clicks = np.zeros((2, len(Bucket)))
-        self._regret: Array = np.zeros(0)  # of the steps last played
 
     def experiment(self, policy: str) -> dict[str, Any]:
         arms = [f"article-{place + 1}" for place in range(self.settings.articles)]
@@ -71,12 +70,9 @@ class News(ArmScenario[NewsSettings]):
         super().react(site, visitors, choices, rates)
         for total, clicks in zip(self._clicks, (rates, visitors.rates.mean(axis=1)), strict=True):
             total += np.bincount(choices.buckets, clicks, len(Bucket))
-        lost = (visitors.rates.max(axis=1) - rates) * (choices.buckets == Bucket.LEARNING)
-        self._regret = lost.reshape(-1, 2).sum(axis=1)
 
-    def play(self, site: Site, steps: Array) -> Array:
-        super().play(site, steps)
-        return self._regret
+    def judged(self, choices: Choices) -> Array:
+        return np.asarray(choices.buckets == Bucket.LEARNING)
 
     def metrics(self, report: dict[str, Any]) -> dict[str, float]:
         """The paper's measure: a bucket's click rate over that of random articles."""
