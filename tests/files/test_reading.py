@@ -7,6 +7,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from lagwise.config.schema import Config
 from lagwise.files.reading import read_files
 from lagwise.files.request import Request
 
@@ -28,7 +29,7 @@ def read(*paths, kind="impressions", **options):
     with read_files(Request(*paths, **options)) as files:
         return [
             {field: value for field, value in zip(columns, row, strict=True) if value is not None}
-            for batch in files.batches()
+            for batch in files.batches(Config())
             for own, columns, _ in batch
             if own == kind
             for row in zip(*columns.values(), strict=True)

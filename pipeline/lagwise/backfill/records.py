@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import defstruct
 from msgspec.structs import replace
 
-from lagwise.config.schema import KINDS, Config, Kind
+from lagwise.config.schema import KINDS, MAX_TEXT_BYTES, Config, Kind
 from lagwise.errors import UsageError
 from lagwise.files.reading import EventFiles, Events
 from lagwise.files.rejected import Rejected
@@ -16,7 +17,7 @@ from lagwise.rows import Array
 from lagwise.wire.batch import Invalid
 from lagwise.wire.outgoing import EventEncoder
 
-BATCH_EVENTS = 1 << 14
+BATCH_EVENTS = 1 << 16
 
 
 class Records(NamedTuple):
@@ -31,7 +32,7 @@ class Translator:
     field but `ts`. So the deployment counts it as invalid, as `lagwise join` does."""
 
     def __init__(self, files: EventFiles, config: Config, backfill: bool) -> None:
-        self._files = files
+        self._files, self._config = files, config
         self._builder = LocalPipeline(config).builder
         self._encoders = {}
         for kind in (kind for kind in KINDS if files.staged.fields[kind]):
@@ -51,29 +52,27 @@ class Translator:
                 yield Records(kind, np.zeros(len(own), np.int64), keys, self._notes(own))
 
     def batches(self, since_ms: int | None) -> Iterator[list[Records]]:
-        for batch in self._files.batches(BATCH_EVENTS, since_ms):
+        for batch in self._files.batches(self._config, BATCH_EVENTS, since_ms):
             yield [self._records(events) for events in batch]
 
     def _records(self, events: Events) -> Records:
         kind, columns, origins = events
         self._builder.add(kind, columns, origins, MILLISECONDS, now_ms=None)
         faults = {bad.origin: bad for bad in self._builder.take(0, []).invalid}
-        encode, keys, values = self._encoders[kind].encode, [], []
-        named = "id" if kind == "impressions" else "impression_id"
-        rows = zip(*(_plain(field, column) for field, column in columns.items()), strict=True)
-        for origin, row in zip(origins.tolist(), rows, strict=True):
-            event = {f: value for f, value in zip(columns, row, strict=False) if value is not None}
-            keys.append(str(event.get(named) or event.get("user")).encode()[:256])
+        lists = {field: _plain(field, column) for field, column in columns.items()}
+        row = defstruct("Row", [(f, Any, None) for f in lists], omit_defaults=True, gc=False)
+        encode, values = self._encoders[kind].encode, []
+        for origin, event in zip(origins.tolist(), map(row, *lists.values()), strict=True):
             try:
                 values.append(b"" if origin in faults else encode(event))
             except UsageError as error:
                 faults[origin] = Invalid(kind, str(error), origin, 0)
                 values.append(b"")
-        notes = dict(zip(faults, self._notes(list(faults.values())), strict=True))
-        if notes:
-            values = [
-                notes.get(o, value) for o, value in zip(origins.tolist(), values, strict=True)
-            ]
+        if notes := dict(zip(faults, self._notes(list(faults.values())), strict=True)):
+            values = list(map(notes.get, origins.tolist(), values))
+        named, blank = "id" if kind == "impressions" else "impression_id", [None] * len(values)
+        owners = zip(lists.get(named, blank), lists.get("user", blank), strict=True)
+        keys = [str(name or user).encode()[:MAX_TEXT_BYTES] for name, user in owners]
         return Records(kind, columns["ts"], keys, values)
 
     def _notes(self, faults: list[Invalid]) -> list[bytes]:

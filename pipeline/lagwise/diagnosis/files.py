@@ -1,7 +1,5 @@
 """Checks the earliest events of some files."""
 
-from itertools import islice
-
 from lagwise.config.schema import KINDS
 from lagwise.diagnosis.events import check_events
 from lagwise.diagnosis.findings import Finding, Sample
@@ -12,7 +10,7 @@ from lagwise.files.request import Request
 from lagwise.files.settings import settings_for
 from lagwise.local import MILLISECONDS, LocalPipeline
 
-SAMPLE_BATCHES = 4
+SAMPLE_EVENTS = 500_000
 
 
 def check_files(request: Request, progress: Progress) -> list[Finding]:
@@ -31,10 +29,12 @@ def _check(files: EventFiles) -> list[Finding]:
     config, sample = settings_for(files), Sample()
     builder = LocalPipeline(config).builder
     taken = 0
-    for batch in islice(files.batches(), SAMPLE_BATCHES):
+    for batch in files.batches(config):
         for kind, columns, origins in batch:
             builder.add(kind, columns, origins, MILLISECONDS, now_ms=None)
             taken += len(origins)
+        if taken >= SAMPLE_EVENTS:
+            break
     # As large a part of the bad rows as of the others.
     every = max(round(files.count / max(taken, 1)), 1)
     for rows in files.unreadable():

@@ -115,7 +115,7 @@ def _join(
             pipeline.builder.refuse(kind, reason, origin)
         flush()
     done = 0
-    for batch in files.batches(BATCH_EVENTS):
+    for batch in files.batches(config, BATCH_EVENTS):
         progress(done, files.count)
         for kind, columns, origins in batch:
             pipeline.builder.add(kind, columns, origins, MILLISECONDS, now_ms=None)

@@ -57,7 +57,11 @@ def number(database: Database, cell: str, mark: str) -> str:
     spelled = f"""CASE WHEN regexp_matches({bare}, {database.bind(PATTERNS[mark])})
         THEN try_cast({digits} AS DOUBLE) / if(suffix({cell}, '%'), 100, 1)
         ELSE CASE lower({cell}) {TRUTHS} END END"""
-    return spelled if mark == "," else f"coalesce(try_cast({cell} AS DOUBLE), {spelled})"
+    if mark == ",":
+        return spelled
+    # Not `coalesce`: DuckDB would lift the repeated patterns out of it, and run them on every row.
+    cast = f"try_cast({cell} AS DOUBLE)"
+    return f"CASE WHEN {cast} IS NOT NULL THEN {cast} ELSE {spelled} END"
 
 
 def _bare(database: Database, cell: str) -> str:

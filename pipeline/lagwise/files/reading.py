@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from lagwise.config.schema import KINDS, Kind
+from lagwise.config.schema import KINDS, Config, Kind
 from lagwise.durations import MAX_DURATION_MS, format_instant, wall_ms
 from lagwise.errors import UsageError
 from lagwise.files.database import Database
@@ -21,6 +21,7 @@ from lagwise.rows import Array
 from lagwise.wire.mapping import FEATURE, contexts
 
 BATCH_EVENTS = 1 << 17
+FEATURES_PER_EVENT = 8  # so many take about as much memory as the rest of an event
 LABELS = ("experiment", "arm", "bucket", "kind")
 
 # Told what is being done, and how much of it is done out of how much.
@@ -106,13 +107,18 @@ class EventFiles:
             yield [(KINDS[code], reason, origin) for code, reason, origin in rows]
 
     def batches(
-        self, size: int = BATCH_EVENTS, since_ms: int | None = None
+        self, config: Config, size: int = BATCH_EVENTS, since_ms: int | None = None
     ) -> Iterator[list[Events]]:
-        """Nothing in a batch is earlier than anything in the one before it."""
+        """Nothing in a batch is earlier than anything in the one before it. With many features, a
+        batch has fewer events than `size`."""
+        orders = {each.features for each in config.experiments.values() if each.features}
+        size //= 1 + max(map(len, orders), default=0) // FEATURES_PER_EVENT
+        # A list of values means nothing to an experiment with other features, or to a source.
+        order = orders.pop() if len(orders) == 1 and not self.request.for_kafka else ()
         earlier = "false" if since_ms is None else f"ts < {since_ms}"
         (first,) = self.database.row(f"SELECT count(*) FROM {self._table} WHERE {earlier}")
         for start in range(first, self.count, size):
-            batch = [self._events(kind, self._of_kind(kind, start, size)) for kind in KINDS]
+            batch = [self._events(kind, self._of_kind(kind, start, size), order) for kind in KINDS]
             yield [events for events in batch if len(events.origins)]
 
     def extent(self, kind: Kind) -> tuple[int, int, int]:
@@ -143,7 +149,7 @@ class EventFiles:
         stop = self.count if size is None else min(start + size, self.count)
         return f"FROM {self._table} WHERE {_between(start, stop)} AND kind = {KINDS.index(kind)}"
 
-    def _events(self, kind: Kind, rows: str) -> Events:
+    def _events(self, kind: Kind, rows: str, order: tuple[str, ...]) -> Events:
         names = {field: self.staged.columns[field] for field in sorted(self.staged.fields[kind])}
         few = [n for f, n in names.items() if f in LABELS or self.staged.shapes[f] == "category"]
         others = ["ts", "origin", *(name for name in names.values() if name not in few)]
@@ -157,8 +163,7 @@ class EventFiles:
             columns[field] = _parsed(column) if self.staged.shapes[field] == "json" else column
         if features := [field for field in names if field.startswith(FEATURE)]:
             parts = {field.removeprefix(FEATURE): columns.pop(field) for field in features}
-            lists = {n: p.tolist() if isinstance(p, np.ndarray) else p for n, p in parts.items()}
-            columns["context"] = contexts(lists, columns.get("context"))
+            columns["context"] = _contexts(parts, columns.get("context"), order)
         return Events(kind, columns, found["origin"])
 
 
@@ -173,6 +178,16 @@ def read_files(request: Request, progress: Progress = quiet) -> Iterator[EventFi
 
 def _between(start: int, stop: int) -> str:
     return f"rowid >= {start} AND rowid < {stop}"
+
+
+def _contexts(
+    parts: dict[str, Any], whole: list[Any] | None, order: tuple[str, ...]
+) -> list[Any] | Array:
+    """A matrix in that order if the features are all numbers, and none is missing."""
+    if order and whole is None and all(isinstance(parts.get(n), np.ndarray) for n in order):
+        return np.array([parts[name] for name in order]).T
+    lists = {n: p.tolist() if isinstance(p, np.ndarray) else p for n, p in parts.items()}
+    return contexts(lists, whole)
 
 
 def _parsed(texts: list[str | None]) -> list[Any]:
