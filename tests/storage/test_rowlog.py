@@ -9,7 +9,7 @@ from lagwise.storage import index
 from lagwise.storage.blobs import Role, make_blob
 from lagwise.storage.index import HashIndex
 from lagwise.storage.rocks import RocksStore
-from lagwise.storage.rowlog import SEGMENT_ROWS, RowLog, SavedLog
+from lagwise.storage.rowlog import SEGMENT_ROWS, RowLog, SavedLog, evict_oldest
 from lagwise.wire import codec
 from lagwise.wire.parts import MAX_RECORD_BYTES
 
@@ -45,7 +45,7 @@ def test_rows_come_back_from_memory_and_from_disk(tmp_path, monkeypatch, feature
         written.append(rows_from(rng, log.size, 3001, id_bytes, features))
         log.append(written[-1], offset=step)
         store.write(log.save()[1])
-        log.evict(0.9)
+        evict_oldest([log], log.cached_bytes // 10)
     everything = np.concatenate(written)
     restored, ids = reopened(log, store)
     numbers = rng.integers(len(everything), size=2000)

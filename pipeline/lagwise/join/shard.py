@@ -21,7 +21,7 @@ from lagwise.rows import NEVER_MS, Array, opaque
 from lagwise.statistics.base import layout
 from lagwise.storage.blobs import Store
 from lagwise.storage.checkpoints import Saved
-from lagwise.storage.rowlog import RowLog, SavedLog
+from lagwise.storage.rowlog import RowLog, SavedLog, evict_oldest
 from lagwise.storage.rowset import RowSet
 from lagwise.wire import codec
 from lagwise.wire.batch import OFFSET_BITS, OFFSET_MASK, Batch
@@ -110,6 +110,7 @@ class Shard:
                 layout(ledger.learning.statistics, ledger.learning.excluded),
                 list(ledger.arms),
                 ledger.sums(now_ms),
+                ledger.restarted,
             )
             for ledger in self.join.memory.ledgers.values()
         ]
@@ -165,11 +166,7 @@ class Shard:
 
     def stored(self) -> None:
         """What `save` gave is now in the store, so memory may let go of it."""
-        allowed = CACHE_BYTES // (self.plan.shards if self.plan else 1)
-        cached = sum(log.cached_bytes for log in self._logs())
-        if cached > allowed:
-            for log in self._logs():
-                log.evict(1 - allowed / cached)
+        evict_oldest(self._logs(), CACHE_BYTES // (self.plan.shards if self.plan else 1))
 
     def _logs(self) -> list[RowLog]:
         memory = self.join.memory

@@ -49,8 +49,9 @@ class Intake:
     def caught_up(self) -> bool:
         return not any(reader.lag for reader in self._readers.values())
 
-    async def step(self, current_plan: Callable[[], Plan]) -> None:
-        """One fetch, routed and acknowledged."""
+    async def read(self, current_plan: Callable[[], Plan]) -> list[list[bytes]]:
+        """One fetch, as each shard's records. They vouch for all that was read before, so they
+        may be sent only once that has been."""
         partitions = await self._sources.partitions()
         names = {partition: _source_name(partition, current_plan()) for partition in partitions}
         await self._update_readers(names)
@@ -74,10 +75,12 @@ class Intake:
         )
         if not self.caught_up:
             self._sources.prefetch(self._wanted())
-        parts = enumerate(batch.by_shard(self._config.kafka.shards))
+        return [part.encoded() for part in batch.by_shard(self._config.kafka.shards)]
+
+    async def send(self, by_shard: list[list[bytes]]) -> None:
         async with asyncio.TaskGroup() as group:
-            for shard, part in parts:
-                group.create_task(self._send(shard, part.encoded()))
+            for shard, records in enumerate(by_shard):
+                group.create_task(self._send(shard, records))
 
     async def greet(self, shard: int) -> int:
         """Sends an empty batch, and returns its offset. Once past that, the shard has caught up."""

@@ -141,13 +141,23 @@ class Tenure:
         asked = await send_update(host.logs, self.topics, codec.encode(Tick(host.wall_ms())))
         await host.bulletin.reach(asked)
         self.ready, self._intake = True, intake
+        # One fetch is read while the broker takes the last.
+        routed: asyncio.Queue[list[list[bytes]]] = asyncio.Queue(1)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._send(intake, routed, shards))
+            while True:
+                started = self._now_s()
+                await routed.put(await intake.read(lambda: host.bulletin.plan))
+                if intake.caught_up:
+                    await asyncio.sleep(started + PACE_S - self._now_s())
+
+    async def _send(
+        self, intake: Intake, routed: asyncio.Queue[list[list[bytes]]], shards: list[ShardRunner]
+    ) -> None:
         while True:
-            started = self._now_s()
-            await intake.step(lambda: host.bulletin.plan)
+            await intake.send(await routed.get())
             for runner in shards:
                 await self._reach(runner, intake.sent[runner.log.number] - AHEAD_RECORDS)
-            if intake.caught_up:
-                await asyncio.sleep(started + PACE_S - self._now_s())
 
     async def _report(self, shards: list[ShardRunner]) -> None:
         def unreported() -> list[ShardRunner]:

@@ -62,9 +62,8 @@ class Index(ABC):
             run.entries = select(run.entries, live(run.base + self._places(run.entries)))
         self.runs = [run for run in self.runs if len(run.entries)]
 
-    def _between(self, run: Run, lows: Array, highs: Array) -> tuple[Array, Array]:
-        """Entries in inclusive ranges: which range each is in, and its row number."""
-        starts, stops = run.entries.searchsorted(lows), run.entries.searchsorted(highs, "right")
+    def _rows(self, run: Run, starts: Array, stops: Array) -> tuple[Array, Array]:
+        """The entries in these stretches: which stretch each is in, and its row number."""
         which, at = expand_ranges(starts, np.maximum(starts, stops))
         return which, run.base + self._places(run.entries[at])
 
@@ -91,9 +90,15 @@ class HashIndex(Index):
         lows = keys[maybe] & ~ROW_MASK
         which, numbers = [NO_ROWS], [NO_ROWS]
         for run in self.runs:
-            nearest = run.entries.take(run.entries.searchsorted(lows), mode="clip")
-            if len(hits := (nearest ^ lows <= ROW_MASK).nonzero()[0]):
-                among, found = self._between(run, lows[hits], lows[hits] | ROW_MASK)
+            at = run.entries.searchsorted(lows)
+            hits = (run.entries.take(at, mode="clip") ^ lows <= ROW_MASK).nonzero()[0]
+            if len(hits):
+                starts, wanted = at[hits], lows[hits]
+                stops = starts + 1
+                # Few keys have a second row, so only those are searched for again.
+                more = run.entries.take(stops, mode="clip") ^ wanted <= ROW_MASK
+                stops[more] = run.entries.searchsorted(wanted[more] | ROW_MASK, "right")
+                among, found = self._rows(run, starts, stops)
                 which.append(maybe[hits[among]])
                 numbers.append(found)
         return np.concatenate(which), np.concatenate(numbers)
@@ -141,7 +146,12 @@ class Timeline(Index):
     def between(self, users: Array, starts_ms: Array, ends_ms: Array) -> tuple[Array, Array]:
         """Each user's rows in an inclusive range: which range, and the row number."""
         lows, highs = self._pack(users, starts_ms, 0), self._pack(users, ends_ms, ROW_MASK)
-        found = [(NO_ROWS, NO_ROWS), *(self._between(run, lows, highs) for run in self.runs)]
+        found = [(NO_ROWS, NO_ROWS)] + [
+            self._rows(
+                run, run.entries.searchsorted(lows), run.entries.searchsorted(highs, "right")
+            )
+            for run in self.runs
+        ]
         which, numbers = zip(*found, strict=True)
         return np.concatenate(which), np.concatenate(numbers)
 

@@ -5,7 +5,7 @@ at the next checkpoint, and dropped whole when its newest row has expired. The n
 in memory; older ones are read back by the page.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -179,10 +179,16 @@ class RowLog:
                 for index in self._indexes:
                     index.add(piece, int(numbers[start]))
 
-    def evict(self, share: float) -> None:
-        """Frees this share of the cached rows. Call it only once `save`'s blobs are stored."""
-        first = self._recent.first
-        self._recent.forget_before(min(first + int(share * (self.size - first)), self._saved_size))
+    def evictable(self) -> Iterator[tuple[int, int, int]]:
+        """The cached segments that `save` has given out: the offset at which each was filled,
+        its number, and its size in bytes."""
+        for number in range(self._recent.first // SEGMENT_ROWS, self._saved_size // SEGMENT_ROWS):
+            filled_at = self._segments[number].filled_at if number in self._segments else 0
+            yield filled_at, number, self._recent.segment(number).nbytes
+
+    def evict(self, segment: int) -> None:
+        """Frees the cached segments up to this one. Call it only once their blobs are stored."""
+        self._recent.forget_before((segment + 1) * SEGMENT_ROWS)
 
     def _next_due(self, times: Array) -> int:
         return int(select(times, times >= self.swept_ms).min(initial=NEVER_MS))
@@ -225,6 +231,17 @@ class RowLog:
                 low, high = places.searchsorted([done, done + len(rows)])
                 yield rows.take(places[low:high] - done)
                 done += len(rows)
+
+
+def evict_oldest(logs: Sequence[RowLog], allowed_bytes: int) -> None:
+    """Holds the logs' caches to one budget."""
+    excess, last = sum(log.cached_bytes for log in logs) - allowed_bytes, {}
+    segments = [(*each, place) for place, log in enumerate(logs) for each in log.evictable()]
+    for _, number, size, place in sorted(segments):
+        if excess > 0:
+            excess, last[place] = excess - size, number
+    for place, number in last.items():
+        logs[place].evict(number)
 
 
 def _pages_per_blob(dtype: np.dtype[np.void]) -> int:
