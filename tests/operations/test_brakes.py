@@ -125,6 +125,8 @@ def test_no_bad_value_stays_whatever_its_size(factor, noticed_s):
     found, expected = sums(pipeline), sums(trade(shop(), range(40), wanted=outside_reach))
     for name in ("delays.score", "delays.square", "buckets.reward", "buckets.square"):
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-7, err_msg=name)
+    if factor != 1e4:  # which is near the limit
+        assert pipeline.report()["experiments"]["home"]["restarted"] == (factor > 1e4)
 
 
 def test_what_forgotten_impressions_taught_outlives_a_rebuild():

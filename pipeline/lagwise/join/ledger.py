@@ -25,6 +25,7 @@ class SavedLedger(Struct):
     log: SavedLog
     books: Sums
     statistics: dict[str, Any]
+    restarted: bool = False
 
 
 class Learning:
@@ -65,6 +66,7 @@ class Ledger:
         self.log = RowLog(store, [self.ids, self.timeline] if by_user else [self.ids])
         self.arms: dict[str, int] = {}
         self.books = Books()
+        self.restarted = False  # whether the last rebuild had to start a statistic afresh
         self.learning = Learning(plan, statistics_for(plan.model.experiment))
 
     @property
@@ -113,7 +115,7 @@ class Ledger:
         log, blobs = self.log.save()
         statistics = {statistic.name: statistic.save() for statistic in self.learning.statistics}
         state = self.name, self.plan, self.current, list(self.arms), log, self.books.save()
-        return SavedLedger(*state, statistics), blobs
+        return SavedLedger(*state, statistics, self.restarted), blobs
 
     @classmethod
     def load(cls, saved: SavedLedger, store: Store, by_user: bool) -> "Ledger":
@@ -121,6 +123,7 @@ class Ledger:
         ledger.arms = {arm: code for code, arm in enumerate(saved.arms)}
         ledger.log.load(saved.log)
         ledger.books.load(saved.books)
+        ledger.restarted = saved.restarted
         if not saved.current:
             ledger.retire()
         for statistic in ledger.learning.statistics:

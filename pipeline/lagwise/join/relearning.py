@@ -28,6 +28,7 @@ def relearn(join: Join, ledger: Ledger, plan: ExperimentPlan) -> None:
     if before.excluded != plan.excluded:
         learners = [statistic for statistic in kept.values() if not statistic.lasting]
         spoilt = _revise(join, ledger, plan, learners)
+        ledger.restarted = bool(spoilt)
         kept = {key: statistic for key, statistic in kept.items() if statistic not in spoilt}
     if new := [statistic for key, statistic in wanted.items() if key not in kept]:
         for statistic in new:

@@ -16,11 +16,14 @@ from lagwise.wire.updates import Rebuild, ShardReport
 def describe_brakes(
     track: Track, evidence: Evidence, reports: Collection[ShardReport]
 ) -> dict[str, Any]:
+    own = track.name, track.plan.model.generation
+    ledgers = [e for r in reports for e in r.ledgers if (e.experiment, e.generation) == own]
     return {
         "fitted_ms": track.fitted_ms if track.snapshot else None,
         "kept": [{"version": each.version, "stamp_ms": each.stamp_ms} for each in track.past],
         "without": [list(pair) for pair in track.plan.excluded],
         "rebuilding": not evidence.complete,
+        "restarted": any(ledger.restarted for ledger in ledgers),
         "remembered_from_ms": remembered_from_ms(track, reports),
     }
 

@@ -18,6 +18,7 @@ class LedgerSums(Struct, frozen=True):
     layout: str
     arms: list[str]
     sums: dict[str, Array]
+    restarted: bool = False
 
 
 class ShardReport(Message, frozen=True):
