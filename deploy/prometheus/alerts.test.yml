@@ -74,6 +74,17 @@ tests:
         eval_time: 26h
         exp_samples: [{ labels: '{alertname="LagwiseLeftFrozen"}', value: 1 }]
 
+  - name: a fit fails once, and then for good
+    interval: 1m
+    input_series:
+      - *healthy
+      - { series: lagwise_failing, values: 0 1 0x8 1x10 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 7m }
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{ labels: '{alertname="LagwiseFitFailing"}', value: 1 }]
+
   - name: the budget runs out
     interval: 1m
     input_series:

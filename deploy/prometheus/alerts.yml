@@ -92,6 +92,11 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations: { summary: Conversions are worth over ten times more or less than usual }
+      - alert: LagwiseFitFailing
+        expr: max by (deployment, experiment) (lagwise_failing) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: An error keeps a policy from learning }
       - alert: LagwiseLeftFrozen
         expr: max by (deployment, experiment) (lagwise_frozen) == 1
         for: 1d

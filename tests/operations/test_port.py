@@ -18,6 +18,7 @@ from lagwise.config.loading import config_from
 from lagwise.dashboard.metrics import ABOUT, MAX_LABELLED_ARMS
 from lagwise.dashboard.server import Dashboard
 from lagwise.durations import wall_ms
+from lagwise.publishing.publisher import NOTHING_LEARNT
 from lagwise.web import Guard
 from tests.deployment import PATIENCE_S, Deployment
 from tests.operations.outside import address_of, get, tool
@@ -168,6 +169,18 @@ def test_the_slider_previews_another_window(page):
     assert captured() == [pytest.approx(50, abs=8), 100]
     page.locator("#preview").fill("0")
     assert captured()[1] < 15
+
+
+def test_a_failing_fit_is_shown(page):
+    def fail(route):
+        state = route.fetch(headers={"Authorization": f"Bearer {TOKEN}"}).json()
+        state["report"]["experiments"]["home"] |= NOTHING_LEARNT | {"error": MARKUP}
+        route.fulfill(json=state)
+
+    page.route("**/api/state", fail)
+    expect(page.locator("#alerts")).to_contain_text(f"home cannot be fitted. {MARKUP}")
+    expect(page.locator("#facts")).to_contain_text("Failing")
+    page.unroute_all(behavior="wait")
 
 
 def test_a_freeze_is_shown_and_logged_and_so_is_a_silent_worker(page, site):

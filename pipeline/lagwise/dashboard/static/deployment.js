@@ -85,8 +85,12 @@ export function showRejects(rejects) {
   else fill("rejects", element("ul.entries", rejects.map(rejectEntry)));
 }
 
-function experimentAlerts(name, { frozen, fitted_ms: fittedMs, guard, delays }) {
+function experimentAlerts(name, { frozen, fitted_ms: fittedMs, guard, delays, error }) {
   const alerts = [];
+  if (error) {
+    const detail = `${error}. The last snapshot is served: see the workers' logs.`;
+    alerts.push(banner("bad", `${name} cannot be fitted.`, detail));
+  }
   if (guard.holding) {
     const counts = `${figure(guard.observed)} came where ${figure(guard.expected)} were expected`;
     const hold = `The guard holds the policy and the window until ${instant(guard.until_ms)} at most.`;

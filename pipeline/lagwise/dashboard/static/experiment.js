@@ -52,19 +52,17 @@ function facts(experiment, nowMs) {
   const { advice, guard, without } = experiment;
   const fitted =
     experiment.fitted_ms && `fitted ${duration(Math.max(nowMs - experiment.fitted_ms, 0))} ago`;
-  const learning = experiment.frozen
-    ? "Frozen"
-    : guard.holding
-      ? "Held"
-      : experiment.rebuilding
-        ? "Catching up"
-        : null;
+  const learning =
+    (experiment.error && "Failing") ||
+    (experiment.frozen && "Frozen") ||
+    (guard.holding && "Held") ||
+    (experiment.rebuilding && "Catching up");
   const last = without.at(-1);
   return [
     tile("Policy", experiment.policy, `version ${experiment.version}`),
     tile(
       "State",
-      learning ?? "Learning",
+      learning || "Learning",
       fitted || "only measuring",
       learning ? "warning" : "good",
     ),
