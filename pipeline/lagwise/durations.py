@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 from lagwise.errors import UsageError
 
@@ -29,11 +30,19 @@ def parse_duration(text: object) -> int:
 
 
 def format_duration(duration_ms: float) -> str:
+    """Rounded to two units, or to a tenth of a second.
+
+    >>> [format_duration(ms) for ms in (0.25, 1234, 80_000, 7_199_000, -90_000_000)]
+    ['0.2ms', '1.2s', '1m20s', '2h', '-1d1h']
     """
-    >>> format_duration(90_000)
-    '1.5m'
-    """
-    unit = next((name for name, size in UNITS_MS.items() if abs(duration_ms) >= size), "ms")
+    if duration_ms < 0:
+        return "-" + format_duration(-duration_ms)
+    for large, small in pairwise("dhms"):
+        if duration_ms >= UNITS_MS[large]:
+            rounded_ms = round(duration_ms / UNITS_MS[small]) * UNITS_MS[small]
+            whole, rest_ms = divmod(rounded_ms, UNITS_MS[large])
+            return f"{whole}{large}" + f"{rest_ms // UNITS_MS[small]}{small}" * (rest_ms > 0)
+    unit = "s" if duration_ms >= UNITS_MS["s"] else "ms"
     return f"{round(duration_ms / UNITS_MS[unit], 1):g}{unit}"
 
 
@@ -45,13 +54,12 @@ def instant_ms(moment: datetime) -> int:
 def parse_instant(text: str) -> int:
     """ISO 8601, or milliseconds since 1970."""
     try:
-        return (
-            int(text)
-            if len(text) > 8 and text.isdigit()
-            else instant_ms(datetime.fromisoformat(text))
-        )
-    except ValueError:
+        in_ms = len(text) > 8 and text.isdigit()
+        ts_ms = int(text) if in_ms else instant_ms(datetime.fromisoformat(text))
+        format_instant(ts_ms)  # it may be beyond any calendar
+    except (ValueError, OverflowError):
         raise UsageError(f"{text!r} is not a time: write it as 2027-01-31T09:30:00Z") from None
+    return ts_ms
 
 
 def format_instant(ts_ms: int) -> str:

@@ -14,7 +14,8 @@ from rich.live import Live
 from rich.text import Text
 
 from lagwise.broker import free_ports
-from lagwise.cli.tables import plain, table, verdict_table
+from lagwise.cli.report_tables import verdict_table
+from lagwise.cli.tables import plain, table
 from lagwise.config.loading import config_from
 from lagwise.durations import format_duration
 from lagwise.kafka.control import read_report

@@ -5,7 +5,7 @@ import asyncio
 import msgpack
 import pytest
 
-from lagwise.cli.tables import print_report
+from lagwise.cli.report_tables import print_report
 from lagwise.errors import LagwiseError
 from lagwise.kafka.control import parse_report
 from lagwise.policies.random import Random

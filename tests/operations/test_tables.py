@@ -2,7 +2,7 @@
 
 import pytest
 
-from lagwise.cli.tables import print_report
+from lagwise.cli.report_tables import print_report
 from lagwise_sim import simulate
 
 

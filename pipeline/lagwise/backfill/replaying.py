@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 from lagwise.backfill.guards import check_not_stale, check_seam
 from lagwise.backfill.records import Translator
 from lagwise.backfill.sending import Sender
+from lagwise.config.loading import require_experiments
 from lagwise.config.schema import KINDS, Config, Kind
 from lagwise.durations import format_instant
 from lagwise.errors import LagwiseError, UsageError
@@ -32,8 +33,7 @@ class Replay:
     force: bool = False
 
     def __post_init__(self) -> None:
-        if not self.config.experiments:
-            raise UsageError("the config has no experiment: add one, such as [experiments.home]")
+        require_experiments(self.config)
         if self.speed is not None and not self.speed > 0:
             raise UsageError("--speed must be above 0: 1 is real time, and 60 a minute a second")
 

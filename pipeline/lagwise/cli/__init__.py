@@ -1,18 +1,20 @@
 """The `lagwise` command. Command modules import their heavy parts inside the command, so that
 `--help` and the light commands start quickly."""
 
+import os
 import sys
 from io import TextIOWrapper
 from typing import Annotated
 
 import typer
 
-from lagwise.cli.brakes import freeze, history, rebuild, resume, rollback
+from lagwise.cli.brakes import freeze, history, resume, rollback
 from lagwise.cli.broker import broker
 from lagwise.cli.check import check
 from lagwise.cli.demo import demo
 from lagwise.cli.evaluate import evaluate
 from lagwise.cli.join import join
+from lagwise.cli.rebuild import rebuild
 from lagwise.cli.replay import replay
 from lagwise.cli.reread import reread
 from lagwise.cli.run import run
@@ -70,6 +72,8 @@ def _options(
 
 
 def main() -> None:
+    # The matrices are small, so more threads would only spin around them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, TextIOWrapper):
         # Users' names may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,11 +1,12 @@
 """`lagwise broker`."""
 
-import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from lagwise.cli.common import interrupt_on_signals
 
 
 def broker(
@@ -19,8 +20,7 @@ def broker(
     """Run a real single-node Apache Kafka on this machine, until Ctrl-C."""
     from lagwise.broker import LocalBroker
 
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+    interrupt_on_signals()
     with suppress(KeyboardInterrupt), LocalBroker(directory, port) as kafka:
         print(f"Kafka is ready at {kafka.address}, with its data in {directory}", flush=True)
         kafka.wait()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from lagwise.cli import inputs
-from lagwise.cli.common import DEFAULT_CONFIG, JsonOption, print_json
+from lagwise.cli.common import DEFAULT_CONFIG, JsonOption, print_json, read_config
 from lagwise.errors import UsageError
 
 LEVELS = ("ok", "note", "trouble")
@@ -39,12 +39,11 @@ def check(
     if impressions is None:
         import asyncio
 
-        from lagwise.config.loading import load_config
         from lagwise.diagnosis.topics import check_topics
 
         if any((window, horizon, as_of, *map(context.params.get, inputs.AS_TYPED))):
             raise UsageError("those options describe files: name the files, or edit the config")
-        findings = asyncio.run(check_topics(load_config(config or DEFAULT_CONFIG)))
+        findings = asyncio.run(check_topics(read_config(config or DEFAULT_CONFIG)))
     else:
         from lagwise.diagnosis.files import check_files
 

@@ -7,7 +7,8 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 from rich.text import Text
 
-from lagwise.cli.tables import Report, delay_warnings, plain, print_parts, table
+from lagwise.cli.report_tables import Report, delay_warnings
+from lagwise.cli.tables import plain, print_parts, table
 from lagwise.durations import format_duration, format_instant
 
 BARS = " ▁▂▃▄▅▆▇█"

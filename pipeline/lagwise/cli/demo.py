@@ -1,11 +1,10 @@
 """`lagwise demo`."""
 
-import signal
 from typing import Annotated
 
 import typer
 
-from lagwise.cli.common import JsonOption, print_json
+from lagwise.cli.common import JsonOption, interrupt_on_signals, print_json
 
 
 def demo(
@@ -13,11 +12,10 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Watch a bandit learn from delayed rewards, on a local Kafka."""
-    from lagwise.cli.tables import print_report
+    from lagwise.cli.report_tables import print_report
     from lagwise_sim.demo import run_demo
 
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+    interrupt_on_signals()
     report = run_demo(seconds)
     if as_json:
         print_json(report)

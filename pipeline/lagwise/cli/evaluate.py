@@ -1,6 +1,6 @@
 """`lagwise evaluate`."""
 
-import os
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -66,7 +66,6 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Estimate what policies would have earned on logged traffic. It also reads dsjson."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from lagwise.config.changes import parse_policy
     from lagwise.evaluation import report, sources
 
@@ -85,17 +84,19 @@ def evaluate(
 
 
 def _print(result: dict[str, Any]) -> None:
-    from rich.console import Console
+    from lagwise.cli.tables import print_parts
 
+    print_parts(_parts(result))
+    inputs.print_rejects("invalid", result["rejects"], result["left_out"]["invalid"])
+
+
+def _parts(result: dict[str, Any]) -> Iterator[Any]:
     from lagwise.cli.tables import plain, table
 
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 160
     counts = f"{result['impressions']:,} impressions, {result['arms']:,} arms"
     window = f", window {format_duration(result['window_ms'])}" * (result["window_ms"] > 1)
-    console.print(f"{counts}, {len(result['features'])} features{window}")
-    console.print(f"the log earned {result['logged_value']:.4g} for each impression")
+    yield f"{counts}, {len(result['features'])} features{window}"
+    yield f"the log earned {result['logged_value']:.4g} for each impression"
     rows, notes = [], dict[str, list[str]]()
     for each in result["policies"]:
         sizes = {"replay": each["replay_kept"]}
@@ -106,13 +107,12 @@ def _print(result: dict[str, Any]) -> None:
         reasons = (estimate["reason"] for estimate in each["estimates"].values())
         for note in dict.fromkeys([*filter(None, reasons), *each["warnings"]]):
             notes.setdefault(note, []).append(each["policy"])
-    console.print(table(["policy", "estimate", "value", "95% low", "high", "sample"], rows))
+    yield table(["policy", "estimate", "value", "95% low", "high", "sample"], rows)
     for note, labels in notes.items():
-        console.print(plain(f"{', '.join(labels)}: {note}"))
+        yield plain(f"{', '.join(labels)}: {note}")
     for reason, words in LEFT_OUT.items():
         if count := result["left_out"][reason]:
-            console.print(f"left out: {count:,} impressions {words}")
-    inputs.print_rejects("invalid", result["rejects"], result["left_out"]["invalid"])
+            yield f"left out: {count:,} impressions {words}"
 
 
 def _figure(value: float | None) -> str:

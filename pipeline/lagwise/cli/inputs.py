@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lagwise.cli.common import DEFAULT_CONFIG
+from lagwise.cli.common import DEFAULT_CONFIG, read_config
 from lagwise.durations import parse_duration, parse_instant
 from lagwise.errors import UsageError
 
@@ -85,11 +85,10 @@ AsOf = Annotated[
 
 
 def optional_config(path: Path | None) -> "Config | None":
-    from lagwise.config.loading import load_config
 
     if path is None and not DEFAULT_CONFIG.exists():
         return None
-    return load_config(path or DEFAULT_CONFIG)
+    return read_config(path or DEFAULT_CONFIG)
 
 
 def request(context: typer.Context, config: "Config | None", **more: Any) -> "Request":

@@ -83,7 +83,7 @@ def _write_outcomes(joined: "Joined", path: Path, total: int, progress: "Progres
 
 
 def _print(report: dict[str, Any]) -> None:
-    from lagwise.cli.tables import print_report
+    from lagwise.cli.report_tables import print_report
 
     files = report["files"]
     print_report(report)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from lagwise.cli import inputs
-from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
+from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, read_config
 from lagwise.durations import format_instant
 
 
@@ -40,10 +40,9 @@ def replay(
     import asyncio
 
     from lagwise.backfill.replaying import Replay
-    from lagwise.config.loading import load_config
     from lagwise.files.reading import read_files
 
-    job = Replay(load_config(config), speed, backfill, inputs.instant("--since", since), force)
+    job = Replay(read_config(config), speed, backfill, inputs.instant("--since", since), force)
     request = inputs.request(context, job.config, for_kafka=True)
     with inputs.progress_bar() as progress, read_files(request, progress) as files:
         result = asyncio.run(job.run(files, progress))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption
+from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, read_config
 from lagwise.cli.orders import NoteOption, announce, signature
 
 
@@ -25,12 +25,11 @@ def reread(
     """
     import asyncio
 
-    from lagwise.config.loading import load_config
     from lagwise.kafka.control import give_command
     from lagwise.kafka.rereading import partitions_to_reread
     from lagwise.wire.updates import Reread
 
-    config = load_config(config_path)
+    config = read_config(config_path)
     command = Reread(asyncio.run(partitions_to_reread(config, topic, lost)), **signature(note))
     # The workers have usually stopped, so no answer is worth a long wait.
     announce(asyncio.run(give_command(config, command, wait_s=3)), as_json)

@@ -1,12 +1,17 @@
 """`lagwise run`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption
+from lagwise.cli.common import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    HostOption,
+    TokenFileOption,
+    read_config,
+)
 from lagwise.logs import LogFormat, start_logging
 
 
@@ -19,27 +24,21 @@ def run(
         int | None,
         typer.Option(min=0, max=65535, help="Serve the dashboard, probes and metrics here."),
     ] = None,
-    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
-    token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The token, in place of LAGWISE_TOKEN.")
-    ] = None,
+    host: HostOption = "127.0.0.1",
+    token_file: TokenFileOption = None,
     log_format: Annotated[
         LogFormat, typer.Option(help="auto is JSON unless stderr is a terminal.")
     ] = LogFormat.AUTO,
 ) -> None:
     """Run one worker; start more to scale."""
-    # A worker is one core's worth: threads would only spin around its small matrices.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import logging
 
     from msgspec.structs import replace
 
-    from lagwise.config.loading import load_config
-    from lagwise.errors import UsageError
+    from lagwise.config.loading import require_experiments
 
-    config = load_config(config_path)
-    if not config.experiments:
-        raise UsageError(f"{config_path} has no experiment: add a table such as [experiments.home]")
+    config = read_config(config_path)
+    require_experiments(config)
     if data_dir:
         config = replace(config, data_dir=str(data_dir))
     start_logging(log_format, config.name)

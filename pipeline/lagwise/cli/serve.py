@@ -1,20 +1,17 @@
 """`lagwise serve`."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption
+from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption, HostOption, TokenFileOption
 
 
 def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8080,
-    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
-    token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The token, in place of LAGWISE_TOKEN.")
-    ] = None,
+    host: HostOption = "127.0.0.1",
+    token_file: TokenFileOption = None,
     buffer_mib: Annotated[
         int, typer.Option(min=1, help="Memory for each kind of event while Kafka is away.")
     ] = 64,

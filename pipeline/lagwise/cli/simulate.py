@@ -1,7 +1,6 @@
 """`lagwise simulate`."""
 
 import json
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lagwise.cli.common import JsonOption, print_json
+from lagwise.cli.common import JsonOption, print_json, read_config
 from lagwise.errors import UsageError
 
 if TYPE_CHECKING:
@@ -63,7 +62,6 @@ def simulate(
     as_json: JsonOption = False,
 ) -> None:
     """Try policies on simulated users."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from lagwise.config.changes import parse_changes
     from lagwise.config.loading import config_from
     from lagwise_sim.pool import planner
@@ -108,14 +106,13 @@ def _run_locally(
 
 
 def _run_on_kafka(trials: "list[Trial]", seeds: int, config_path: Path | None) -> "list[Result]":
-    from lagwise.config.loading import load_config
     from lagwise_sim.live import fresh_name, local_kafka, run_live
     from lagwise_sim.runner import Result
 
     results = [Result(trial, []) for trial in trials]
     with ExitStack() as stack:
         progress = stack.enter_context(_progress(trials, seeds))
-        cluster = load_config(config_path) if config_path else stack.enter_context(local_kafka())
+        cluster = read_config(config_path) if config_path else stack.enter_context(local_kafka())
         for trial, result in zip(trials, results, strict=True):
             for seed in range(seeds):
                 name = fresh_name(cluster)
@@ -137,19 +134,14 @@ def _progress(trials: "list[Trial]", seeds: int) -> "Iterator[Progress]":
 
 
 def _present(scenario: str, results: "list[Result]", html: Path | None, as_json: bool) -> None:
-    from rich.console import Console
-
-    from lagwise.cli.tables import plain, table
+    from lagwise.cli.tables import plain, print_parts, table
     from lagwise_sim.comparison import comparison_json, comparison_page, comparison_table, method
 
     if as_json:
         print_json(comparison_json(scenario, results))
     else:
-        figures, console = comparison_table(results), Console(highlight=False)
-        if not console.is_terminal:
-            console.width = 160
-        console.print(plain(f"{scenario}: {method(results)}"))
-        console.print(table(figures.header, figures.rows))
+        figures = comparison_table(results)
+        print_parts([plain(f"{scenario}: {method(results)}"), table(figures.header, figures.rows)])
     if html:
         try:
             html.write_text(comparison_page(scenario, results), "utf-8")

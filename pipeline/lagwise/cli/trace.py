@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
+from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, read_config
 from lagwise.durations import format_duration, format_instant
 
 HEADLINES = {
@@ -30,10 +30,9 @@ def trace(
     import asyncio
 
     from lagwise.cli.tables import plain
-    from lagwise.config.loading import load_config
     from lagwise.kafka.stories import find_story
 
-    story = asyncio.run(find_story(load_config(config_path), impression_id, wait))
+    story = asyncio.run(find_story(read_config(config_path), impression_id, wait))
     if as_json:
         print_json(story)
     else:
@@ -50,8 +49,8 @@ def _lines(story: dict[str, Any]) -> Iterator[str]:
         delay = f" after {format_duration(event['ts'] - impression['ts'])}" if impression else ""
         verdict = event["verdict"] or "joined, late or unmatched"
         yield f"  {format_instant(event['ts'])}  {event['kind']}{delay}: {verdict}"
-        shown = ("ts", "kind", "verdict", "impression_id", "topic", "partition", "offset")
-        yield f"      {_fields(event, *shown)}; {_place(event)}"
+        told = ("ts", "kind", "verdict", "impression_id", "topic", "partition", "offset")
+        yield f"      {_fields(event, *told)}; {_place(event)}"
     if more := story["feedback_count"] - len(story["feedback"]):
         yield f"  and {more:,} more events"
     for reject in story["rejects"]:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json
-from lagwise.cli.orders import ExperimentArgument, NoteOption, signature
+from lagwise.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_json, read_config
+from lagwise.cli.orders import ExperimentArgument, NoteOption, report_on, signature
 from lagwise.durations import parse_duration
 from lagwise.errors import UsageError
 
@@ -36,9 +36,7 @@ def window(
     import asyncio
 
     from lagwise.cli import delay_tables
-    from lagwise.config.loading import load_config
-    from lagwise.config.sections import suggest
-    from lagwise.kafka.control import give_command, read_report
+    from lagwise.kafka.control import give_command
     from lagwise.publishing.planning import check_window
     from lagwise.wire.updates import SetWindow
 
@@ -47,11 +45,9 @@ def window(
     if action in ("auto", "reset") and duration is not None:
         raise UsageError(f"window {action} takes no duration: to fix one, use window set")
     asked_ms = None if duration is None else parse_duration(duration)
-    config = load_config(config_path)
-    report = asyncio.run(read_report(config))
-    if experiment not in (known := report["experiments"]):
-        raise UsageError(f"unknown experiment {experiment!r}: {suggest(experiment, known)}")
-    state = known[experiment]
+    config = read_config(config_path)
+    report = report_on(config, experiment)
+    state = report["experiments"][experiment]
     if asked_ms is not None:
         check_window(asked_ms, state["horizon_ms"])
     if action == "show":

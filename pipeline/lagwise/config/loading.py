@@ -67,6 +67,12 @@ def config_from(table: dict[str, Any]) -> Config:
     return config
 
 
+def require_experiments(config: Config) -> None:
+    """A client can do without, as snapshots bring theirs."""
+    if not config.experiments:
+        raise UsageError("the config has no experiment: add a table such as [experiments.home]")
+
+
 def added_fields(config: Config) -> list[str]:
     """What the experiments add to an impression: each feature, and what their policies log."""
     experiments = config.experiments.values()

@@ -23,20 +23,27 @@ _TOKEN_URL = re.compile(r"https://[^/@]+(/.*)?|http://(localhost|127\.0\.0\.1)(:
 
 
 def read_secret(kafka: Kafka, secret: Secret, *, required: bool = True) -> str:
-    value = os.environ.get(SECRET_VARIABLES[secret], "")
-    if not value and (path := getattr(kafka, f"{secret}_file")):
-        # Messages leave the path out: it may be the secret itself, given to the wrong key.
-        try:
-            with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-                value = file.read(MAX_SECRET_CHARACTERS + 1).rstrip("\n")
-        except OSError as error:
-            raise UsageError(f"cannot read kafka.{secret}_file: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise UsageError(f"kafka.{secret}_file must hold text in UTF-8") from None
-        if not 0 < len(value) <= MAX_SECRET_CHARACTERS:
-            raise UsageError(f"kafka.{secret}_file must hold the secret alone, in at most 64 KiB")
+    key = f"{secret}_file"
+    value = secret_in(SECRET_VARIABLES[secret], getattr(kafka, key), f"kafka.{key}")
     if required and not value:
         raise UsageError(f'kafka.sasl = "{kafka.sasl}" needs a {secret}: {_where(secret)}')
+    return value
+
+
+def secret_in(variable: str, path: str | None, key: str) -> str:
+    """From the environment, or else the file that `key` names. Empty if there is neither."""
+    if (value := os.environ.get(variable, "")) or not path:
+        return value
+    # Messages leave the path out: it may be the secret itself, given to the wrong key.
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            value = file.read(MAX_SECRET_CHARACTERS + 1).rstrip("\n")
+    except OSError as error:
+        raise UsageError(f"cannot read {key}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{key} must hold text in UTF-8") from None
+    if not 0 < len(value) <= MAX_SECRET_CHARACTERS:
+        raise UsageError(f"{key} must hold the secret alone, in at most 64 KiB")
     return value
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
+from lagwise.config.loading import require_experiments
 from lagwise.config.schema import KINDS, Config, Kind
 from lagwise.config.sections import suggest
 from lagwise.diagnosis.events import check_events
@@ -23,8 +24,7 @@ SAMPLE_RECORDS = {"impressions": 100_000, "conversions": 5000, "payouts": 5000}
 
 
 async def check_topics(config: Config) -> list[Finding]:
-    if not config.experiments:
-        raise UsageError("the config has no experiment: add one, such as [experiments.home]")
+    require_experiments(config)
     findings: list[Finding] = []
     stretches: dict[str, list[Stretch]] = {}
     try:

@@ -1,6 +1,5 @@
 """Records that start with the id of their schema in a Confluent-compatible schema registry."""
 
-import os
 from collections.abc import Callable, Iterator
 from io import BytesIO
 from pathlib import Path
@@ -11,6 +10,7 @@ from confluent_kafka.schema_registry.common.serde import SchemaId
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from lagwise.config.schema import Source
+from lagwise.config.security import secret_in
 from lagwise.errors import LagwiseError, UsageError
 
 PASSWORD_VARIABLE = "LAGWISE_REGISTRY_PASSWORD"
@@ -84,11 +84,7 @@ def _text(schema: Schema) -> str:
 
 
 def _password(source: Source) -> str:
-    if password := os.environ.get(PASSWORD_VARIABLE):
+    key = "registry_password_file"
+    if password := secret_in(PASSWORD_VARIABLE, source.registry_password_file, key):
         return password
-    if not source.registry_password_file:
-        raise UsageError(f"registry_username needs {PASSWORD_VARIABLE}, or registry_password_file")
-    try:
-        return Path(source.registry_password_file).expanduser().read_text("utf-8-sig").rstrip("\n")
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"cannot read registry_password_file: {type(error).__name__}") from None
+    raise UsageError(f"registry_username needs {PASSWORD_VARIABLE}, or {key}")

@@ -19,8 +19,13 @@ export const change = formatter({
 /** As the commands print and read them. */
 export function duration(ms) {
   if (!Number.isFinite(ms)) return NONE;
-  const unit = Object.keys(UNITS_MS).find((name) => Math.abs(ms) >= UNITS_MS[name]) ?? "ms";
-  return `${Number((ms / UNITS_MS[unit]).toFixed(unit === "ms" ? 0 : 1))}${unit}`;
+  for (const [large, small] of ["dh", "hm", "ms"]) {
+    if (ms < UNITS_MS[large]) continue;
+    const roundedMs = Math.round(ms / UNITS_MS[small]) * UNITS_MS[small];
+    const rest = (roundedMs % UNITS_MS[large]) / UNITS_MS[small];
+    return `${Math.floor(roundedMs / UNITS_MS[large])}${large}${rest ? rest + small : ""}`;
+  }
+  return ms < UNITS_MS.s ? `${Math.round(ms)}ms` : `${Number((ms / UNITS_MS.s).toFixed(1))}s`;
 }
 
 /** In UTC, as the commands print and read them. */
