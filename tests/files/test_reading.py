@@ -52,6 +52,7 @@ def read(*paths, kind="impressions", **options):
         CLEAN.replace("\n", ',"two\nlines"\n'),
         gzip.compress(CLEAN.encode()),
         LINES,
+        LINES.replace("\n", "\r"),
         "\ufeff\n" + LINES.replace("\n", "\r\n\r\n"),
         LINES.replace('"9223372036854775809"', "9223372036854775809"),
         json.dumps(EVENTS[::-1], indent=2),

@@ -30,10 +30,10 @@ class Menus:
         codes = np.array([known.setdefault(each, len(known)) for each in sets], np.intp)
         if len(known) * len(arms) > MAX_MENU_BYTES:
             raise UsageError("the log has too many different eligible sets: evaluate a part of it")
-        masks = np.ones((len(known), len(arms)), bool)
+        places = {arm: place for place, arm in enumerate(arms)}
+        masks = np.zeros((len(known), len(arms)), bool)
         for mask, each in zip(masks, known, strict=True):
-            if each is not None:
-                mask[:] = list(map(set(each).__contains__, arms))
+            mask[slice(None) if each is None else [places[a] for a in each if a in places]] = True
         return cls(masks, codes)
 
     def at(self, places: Array | slice) -> Array:

@@ -136,9 +136,8 @@ class Layout:
         places = {}
         if self.kind == "impressions" and not self.request.config:
             for pattern in (each for each in self.request.features if each != "context"):
-                for name in [name for name in table.names if fnmatchcase(name, pattern)] or [
-                    pattern
-                ]:
+                matching = [name for name in table.names if fnmatchcase(name, pattern)]
+                for name in matching or [pattern]:
                     places[FEATURE + name] = self.find(table, name, "--features")
         if len(places) > MAX_FEATURES:
             raise UsageError(f"--features names {len(places)} columns: the limit is {MAX_FEATURES}")

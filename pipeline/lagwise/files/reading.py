@@ -150,7 +150,9 @@ class EventFiles:
         return f"FROM {self._table} WHERE {_between(start, stop)} AND kind = {KINDS.index(kind)}"
 
     def _events(self, kind: Kind, rows: str, order: tuple[str, ...]) -> Events:
-        names = {field: self.staged.columns[field] for field in sorted(self.staged.fields[kind])}
+        # The join has no use for `eligible`.
+        fields = self.staged.fields[kind] - (set() if self.request.for_kafka else {"eligible"})
+        names = {field: self.staged.columns[field] for field in sorted(fields)}
         few = [n for f, n in names.items() if f in LABELS or self.staged.shapes[f] == "category"]
         others = ["ts", "origin", *(name for name in names.values() if name not in few)]
         found = self.database.columns(f"SELECT {', '.join(others)} {rows}")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from lagwise.config.schema import KINDS, Config, Kind
 from lagwise.errors import UsageError
+from lagwise.wire.columns import NS_PER_UNIT
 
 MAX_FILES = 10_000
-TIME_UNITS = ("s", "ms", "us", "ns")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Request:
 
     def __post_init__(self) -> None:
         for option, given, known in (
-            ("--time-unit", self.time_unit, TIME_UNITS),
+            ("--time-unit", self.time_unit, NS_PER_UNIT),
             ("--decimal", self.decimal, (".", ",")),
             ("--key", self.key, ("impression", "user")),
         ):

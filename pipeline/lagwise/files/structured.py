@@ -33,6 +33,11 @@ class JsonLines(Table):
 
     def __init__(self, database: Database, name: str, path: Path) -> None:
         super().__init__(database, name, path)
+        # DuckDB ends a line only at a line feed. Latin-1 passes every byte through.
+        with path.open(encoding="latin-1") as lines:
+            if lines.readline(MAX_EVENT_BYTES) and lines.newlines == "\r":
+                lines.seek(0)
+                self._rewrite(line.encode("latin-1") for line in lines)
         self._paths = self._sample()
         if not self._paths and self._split_document():
             self._paths = self._sample()
