@@ -14,7 +14,7 @@ from lagwise.rows import Array, Bucket
 from lagwise.serving.base import ID_BYTES
 from lagwise.serving.checks import Id, each
 from lagwise.serving.decisions import BUCKET_NAMES, Decision, Decisions, picker_of
-from lagwise.serving.picking import ArmFeatures, Menu, Picker, as_eligible, read_context
+from lagwise.serving.picking import ArmFeatures, Menu, Picker, read_context
 
 MAX_COUNT = 10_000_000
 # Requests scored at once, times arms and features: it bounds the memory that a policy takes.
@@ -37,7 +37,7 @@ class Batches(Decisions):
         served = self._served(experiment)
         picker, snapshot, count = picker_of(served), served.snapshot, _count(count, contexts, users)
         features = picker.policy.features
-        menu = picker.menu(None if eligible is None else as_eligible(eligible))
+        menu = picker.menu(eligible)
         z = picker.arm_values(arm_features, menu)
         names: Iterable[Any] = repeat(None)
         if users is not None or self._needs_user:

@@ -14,7 +14,7 @@ from lagwise.policies.choosing import bucket_of
 from lagwise.rows import Bucket
 from lagwise.serving.base import ClientBase
 from lagwise.serving.checks import Id, Time, each, number, text, time_ms
-from lagwise.serving.picking import EVERY_ARM, ArmFeatures, Picker, as_eligible, read_context
+from lagwise.serving.picking import EVERY_ARM, ArmFeatures, Picker, read_context
 from lagwise.serving.served import Served
 from lagwise.wire.impressions import BUCKETS
 
@@ -59,7 +59,7 @@ class Decisions(ClientBase):
         if snapshot.experiment.buckets:
             bucket = bucket_of(snapshot, user, process.random())
             bucket_name = BUCKET_NAMES[bucket]
-        menu = EVERY_ARM if eligible is None else picker.menu(as_eligible(eligible))
+        menu = EVERY_ARM if eligible is None else picker.menu(eligible)
         values = logged = z = None
         if policy.features.names and (context is not None or policy.contextual):
             values, logged = read_context(policy.features, context)

@@ -16,7 +16,7 @@ from lagwise.rows import Array
 from lagwise.serving.base import ClientBase
 from lagwise.serving.checks import Id, text
 from lagwise.serving.decisions import BUCKET_NAMES, Decision
-from lagwise.serving.picking import ArmFeatures, Menu, as_eligible, read_context
+from lagwise.serving.picking import EVERY_ARM, ArmFeatures, Menu, read_context
 from lagwise.serving.served import Served, policy_guard
 from lagwise.statistics.journeys import MAX_FREQUENCY
 from lagwise.wire.impressions import BUCKETS
@@ -89,7 +89,7 @@ class Journeys(ClientBase):
         text("id", _message_id(experiment, id, MAX_FREQUENCY))
         seed = _message_id(experiment, id, 0)
         bucket = bucket_of(snapshot, user, chance_of(f"{seed}:bucket"))
-        requests, context = _requests(served, context, arm_features, Menu(None, None))
+        requests, context = _requests(served, context, arm_features, EVERY_ARM)
         chances = policy.frequency_chances(snapshot.parameters, requests, bucket)[0]
         place, by_arm = _pick(chances, seed), None
         if requests.z is not None and arm_features is not None:
@@ -123,7 +123,7 @@ class Journeys(ClientBase):
         fields, now_ms = _read(journey), self._now_ms()
         served = self._served(fields.experiment)
         policy, arms = _policy_of(served), served.snapshot.experiment.arms
-        menu = served.reader.menu(None if eligible is None else as_eligible(eligible))
+        menu = served.reader.menu(eligible)
         if arm_features is None and (arm_features := fields.arm_features):
             # A message that is newer than the journey has no features in it.
             known = tuple(arm for arm in menu.arms or arms if arm in arm_features)

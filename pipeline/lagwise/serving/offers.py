@@ -10,7 +10,6 @@ from lagwise.policies.incentives.base import IncentivePolicy
 from lagwise.rows import MICROS
 from lagwise.serving.base import ClientBase
 from lagwise.serving.checks import Id, Time, number, text, time_ms
-from lagwise.serving.picking import as_eligible
 from lagwise.serving.served import Served, policy_guard
 from lagwise.wire.feedback import MAX_AMOUNT
 
@@ -41,7 +40,7 @@ class Offers(ClientBase):
         served = self._served(experiment)
         policy, snapshot = _policy_of(served), served.snapshot
         parameters = snapshot.parameters
-        mask = served.reader.menu(None if eligible is None else as_eligible(eligible)).mask
+        mask = served.reader.menu(eligible).mask
         arm, amount, propensity = None, 0.0, 1.0
         if self._may_offer(served):
             chances = parameters["chances"][None] * (1 if mask is None else mask)

@@ -11,7 +11,7 @@ from lagwise.features import Context, Features
 from lagwise.policies.base import Policy, Requests, Shortcut
 from lagwise.policies.choosing import Chooser, Snapshot
 from lagwise.rows import Array, Bucket
-from lagwise.serving.checks import text
+from lagwise.serving.checks import Id, text
 
 # Eligible sets remembered for a snapshot, times its arms.
 CACHED_CHANCES = 100_000
@@ -50,10 +50,16 @@ class Reader:
         # Not `lru_cache`: its reference to `self` would keep old snapshots in memory.
         self._menus: dict[Eligible, Menu] = {}
 
-    def menu(self, eligible: Eligible) -> Menu:
-        if eligible is None:
+    def menu(self, arms: Iterable[Id] | None) -> Menu:
+        if arms is None:
             return EVERY_ARM
-        if (menu := self._menus.get(eligible)) is None:
+        try:
+            if isinstance(arms, str | bytes):
+                raise TypeError
+            menu = self._menus.get(eligible := tuple(arms))
+        except TypeError:
+            raise UsageError("`eligible` must be a list of arms") from None
+        if menu is None:
             menu = self._menu(eligible)
             if len(eligible) <= len(self.arms):
                 self._remember(self._menus, eligible, menu)
@@ -138,17 +144,6 @@ class Picker(Reader):
     def _odds(self, requests: Requests, bucket: Bucket) -> Odds:
         [chances] = self.chooser.distribution(requests, bucket).tolist()
         return chances, list(accumulate(chances))
-
-
-def as_eligible(arms: Iterable[str | int]) -> tuple[str | int, ...]:
-    """A copy that can be a cache's key."""
-    try:
-        if not isinstance(arms, str | bytes):
-            hash(eligible := tuple(arms))
-            return eligible
-    except TypeError:
-        pass
-    raise UsageError("`eligible` must be a list of arms")
 
 
 def read_context(features: Features, context: Context | None) -> tuple[list[float], Any]:
