@@ -35,8 +35,9 @@ bench: .venv/installed-dev
 papers: .venv/installed-dev
 	$(BIN)/python -m benchmarks.papers
 
+# For Python 3.15, aiokafka 0.14 and rocksdict have no wheels.
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("lagwise needs Python 3.11 or later: name one, as in make PYTHON=python3.12 demo")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("lagwise needs Python 3.11 to 3.14: name one, as in make PYTHON=python3.12 demo")'
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
