@@ -52,7 +52,12 @@ def instant_ms(moment: datetime) -> int:
 
 
 def parse_instant(text: str) -> int:
-    """ISO 8601, or milliseconds since 1970."""
+    """ISO 8601, or milliseconds since 1970.
+
+    >>> parse_instant("9" * 20)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    lagwise.errors.UsageError: '99999999999999999999' is not a time: ...
+    """
     try:
         in_ms = len(text) > 8 and text.isdigit()
         ts_ms = int(text) if in_ms else instant_ms(datetime.fromisoformat(text))

@@ -137,3 +137,13 @@ def test_dsjson_counts_dropped_lines_and_passes_over_repeats_and_damage(evaluate
     assert report["logged_value"] == pytest.approx((4 * 2 - 1) / 5)
     assert values(report)["ips"] == pytest.approx(4 * 2 * 2 / 5)
     assert [reject["line"] for reject in report["rejects"]] == [5, 6]
+
+
+def test_hundreds_of_arms_most_of_them_not_yet_shown(evaluate):
+    arms = tuple(f"a{number}" for number in range(300))
+    rows = [
+        {"ts": START_MS + 1000 * n, "arm": arm, "propensity": 1 / 300, "reward": 1}
+        for n, arm in enumerate(arms)
+    ]
+    report = evaluate(write("log.jsonl", rows), "--policy", "thompson", "--refresh", 100)
+    assert values(report)["snips"] == pytest.approx(1)

@@ -213,3 +213,16 @@ def test_check_takes_the_options_of_join(lagwise, write):
     write("i.csv", "ts,arm\n2024-07-15,a\n2024-07-17,\n")
     assert lagwise("check", "i.csv").code == 1
     assert lagwise("check", "i.csv", "--as-of", "2024-07-16").code == 0
+
+
+@pytest.mark.parametrize("other", ['["b", "a"]', '["a"]'], ids=["shared features", "their own"])
+@pytest.mark.parametrize("bad", ["1e12", ""])
+def test_columns_of_features_reach_each_experiment_by_name(lagwise, write, tmp_path, other, bad):
+    write("lagwise.toml", f'experiments.x.features = ["b", "a"]\nexperiments.y.features = {other}')
+    rows = f"id,ts,experiment,arm,a,b\n1,5,x,m,1,2\n2,5,y,m,3,4\n3,5,x,m,5,{bad}\n"
+    report = lagwise("join", write("i.csv", rows), "--outcomes", "o.jsonl", "--json").json
+    assert [(each["line"], "'b'" in each["reason"]) for each in report["files"]["rejects"]] == [
+        (4, True)
+    ]
+    first, second = map(json.loads, (tmp_path / "o.jsonl").read_text().splitlines())
+    assert (first["context.a"], first["context.b"], second["context.a"]) == (1, 2, 3)
