@@ -237,7 +237,7 @@ class World:
                     runner.restore()
                     for offset, _, record in self.logs[log].read(runner.next_offset):
                         await runner.consume(offset, record)
-                    await runner.consume(runner.next_offset, codec.seal(Batch(0)))
+                    await runner.consume(runner.next_offset, *Batch(0).encoded())
                     await runner.checkpoint()
                     changelog = self.logs[Partition(self.topics.shard_state, log.number)]
                     changelog.compact(changelog.end)

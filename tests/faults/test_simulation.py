@@ -1,8 +1,9 @@
 import pytest
 
 from lagwise.join.shard import Shard
-from lagwise.runtime import reader, tenure
+from lagwise.runtime import intake, reader, tenure
 from lagwise.storage.checkpoints import Checkpoints
+from lagwise.wire import parts
 from tests.faults.simulation import simulate
 
 
@@ -14,9 +15,26 @@ def unhurried(monkeypatch):
     monkeypatch.setattr(reader, "RECENT_EVENTS", 8)
 
 
+@pytest.fixture
+def in_parts(monkeypatch):
+    """Batches take several records, and other workers' records soon come between them."""
+    monkeypatch.setattr(parts, "MAX_RECORD_BYTES", 1500)
+    monkeypatch.setattr(parts, "ABANDONED_AFTER_RECORDS", 2)
+
+
 @pytest.mark.parametrize("seed", range(200))
 def test_exact_through_faults(seed):
     simulate(seed)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_exact_when_batches_come_in_parts(seed, in_parts):
+    simulate(seed)
+
+
+def test_it_catches_an_intake_that_trusts_scattered_parts(monkeypatch, in_parts):
+    monkeypatch.setattr(intake, "arrived_whole", lambda offsets: True)
+    assert some_seed_fails()
 
 
 @pytest.mark.soak

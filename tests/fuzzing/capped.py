@@ -65,7 +65,7 @@ def event_reader(source):
         batch = router.builder.take(0, ["events/0"])
         assert sorted(batch.origins()) == list(range(len(records)))
         assert not {bad.origin for bad in batch.invalid} & {0, len(records) - 1}
-        assert max(map(len, batch.encoded())) <= MAX_RECORD_BYTES
+        assert max(map(len, batch.encoded())) <= 10**6
         return [bad.reason for bad in batch.invalid]
 
     return read

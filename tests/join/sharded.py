@@ -46,9 +46,9 @@ class Sharded:
 
     def route(self, batch):
         for shard, part in zip(self.shards, batch.by_shard(len(self.shards)), strict=True):
-            for record in part.encoded():
-                self.offset += 1
-                self.rejects += shard.apply(self.offset, codec.unseal(record, Batch)).rejects
+            self.offset += 1
+            message = codec.encode(part)
+            self.rejects += shard.apply(self.offset, codec.decode(message, Batch)).rejects
 
     def advance(self, now_ms, expire=True):
         for shard in self.shards:

@@ -45,6 +45,7 @@ def test_rows_come_back_from_memory_and_from_disk(tmp_path, monkeypatch, feature
         written.append(rows_from(rng, log.size, 3001, id_bytes, features))
         log.append(written[-1], offset=step)
         store.write(log.save()[1])
+        log.stored()
         evict_oldest([log], log.cached_bytes // 10)
     everything = np.concatenate(written)
     restored, ids = reopened(log, store)

@@ -28,7 +28,7 @@ from lagwise.wire.batch import OFFSET_BITS, OFFSET_MASK, Batch
 from lagwise.wire.updates import LedgerSums, ShardReport
 
 # For the newest rows of all of a deployment's shards. Feedback mostly comes for those.
-CACHE_BYTES = 152 * 2**20
+CACHE_BYTES = 160 * 2**20
 
 
 class SavedShard(Struct):
@@ -166,7 +166,8 @@ class Shard:
 
     def stored(self) -> None:
         """What `save` gave is now in the store, so memory may let go of it."""
-        evict_oldest(self._logs(), CACHE_BYTES // (self.plan.shards if self.plan else 1))
+        for log in self._logs():
+            log.stored()
 
     def _logs(self) -> list[RowLog]:
         memory = self.join.memory
@@ -176,6 +177,7 @@ class Shard:
         self.join.close(self.clock.closing_ms)
         if self.plan and self.clock.stream_ms > -NEVER_MS:
             self.join.expire(self.clock.stream_ms - self.plan.join.grace_ms)
+        evict_oldest(self._logs(), CACHE_BYTES // (self.plan.shards if self.plan else 1))
         output, self.join.output = self.join.output, Output()
         return output
 
@@ -218,5 +220,5 @@ class Shard:
             batch = batch.where(unseen)
         np.maximum.at(marks, origins >> OFFSET_BITS, origins & OFFSET_MASK)
         for code, mark in zip(codes.tolist(), marks.tolist(), strict=True):
-            self.marks[code] = mark
+            self.marks[code] = max(self.marks[code], mark)  # a source may be listed twice
         return batch

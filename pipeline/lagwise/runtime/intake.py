@@ -2,7 +2,7 @@
 
 It keeps nothing of its own. Every batch tells its shard how far the sources have been read, and
 how much of that every shard has for certain; a new intake starts from there. Shards drop what
-they have seen. The one thing that must never happen is a hole, so a shard's records are sent one
+they have seen. The one thing that must never happen is a hole, so a shard's batches are sent one
 at a time, and the first error is the end of the intake.
 """
 
@@ -10,6 +10,7 @@ import asyncio
 from collections.abc import Callable, Collection
 
 import numpy as np
+from msgspec.structs import replace
 
 from lagwise.config.schema import Config, Kind
 from lagwise.join.clock import Clock
@@ -18,10 +19,14 @@ from lagwise.rows import NEVER_MS, Array
 from lagwise.runtime.logs import Fetched, Logs, Partition, Sources, recreated
 from lagwise.runtime.reader import Newest, Reader, Recent, witness_of
 from lagwise.runtime.routing import Router
-from lagwise.wire.batch import OFFSET_BITS, Batch, Progress
+from lagwise.wire.batch import OFFSET_BITS, Batch, Position, Progress
+from lagwise.wire.parts import arrived_whole
 from lagwise.wire.topics import Topics
 
 SILENT_MS = 5000
+# Applying a batch has a fixed cost, so in a backlog one gathers several fetches.
+BATCH_BYTES = 6 * 2**20
+MOST_FETCHES = 8
 
 
 class Intake:
@@ -50,31 +55,33 @@ class Intake:
         return not any(reader.lag for reader in self._readers.values())
 
     async def read(self, current_plan: Callable[[], Plan]) -> list[list[bytes]]:
-        """One fetch, as each shard's records. They vouch for all that was read before, so they
+        """The next batch, as each shard's records. It vouches for all that was read before, so it
         may be sent only once that has been."""
         partitions = await self._sources.partitions()
         names = {partition: _source_name(partition, current_plan()) for partition in partitions}
         await self._update_readers(names)
-        wanted = self._wanted()
-        fetched = sorted(await self._sources.fetch(wanted), key=lambda each: each.partition)
-        fetched = [piece for piece in fetched if piece.partition in self._readers]
+        fetched = await self._fetch()
         # Asked for anew: these events may be from after a change that came during the wait.
         plan, router = current_plan(), self._router
         if router is None or router.builder.plan.version != plan.version:
             router = Router(self._config, plan)
         news, self._router = router is not self._router, router
-        stamp_ms = self._wall_ms()
-        self._note_silence(wanted.keys() - {piece.partition for piece in fetched}, stamp_ms)
-        self._note_times(fetched, router.add(fetched, stamp_ms), stamp_ms)
-        positions = [self._readers[piece.partition].advance(piece) for piece in fetched]
+        read: list[Position] = []
+        for more in reversed(range(MOST_FETCHES)):
+            stamp_ms = self._wall_ms()
+            read += self._route(router, fetched, len(read), stamp_ms)
+            backlog = any(self._readers[piece.partition].flowing for piece in fetched)
+            if not (more and backlog) or router.builder.size_bytes >= BATCH_BYTES:
+                break
+            fetched = await self._fetch()
+            if current_plan().version != plan.version:
+                break
         times = self._impressions.passed_ms, self._newest.ts_ms, self._newest.seen_ms
-        progress = Progress(positions, list(names.values()), *times)
-        sources = [position.source for position in positions]
+        progress = Progress(_overall(read), list(names.values()), *times)
+        sources = [position.source for position in read]
         batch = router.builder.take(
             stamp_ms, sources, plan=plan if news else None, progress=progress
         )
-        if not self.caught_up:
-            self._sources.prefetch(self._wanted())
         return [part.encoded() for part in batch.by_shard(self._config.kafka.shards)]
 
     async def send(self, by_shard: list[list[bytes]]) -> None:
@@ -88,9 +95,26 @@ class Intake:
         return self.sent[shard]
 
     async def _send(self, shard: int, records: list[bytes]) -> None:
-        for record in records:
-            offsets = await self._logs.append(Partition(self._routed, shard), [(None, record)])
-            self.sent[shard] = offsets[0]
+        log, offsets = Partition(self._routed, shard), []
+        while not (offsets and arrived_whole(offsets)):
+            offsets = await self._logs.append(log, [(None, record) for record in records])
+        self.sent[shard] = offsets[-1]
+
+    async def _fetch(self) -> list[Fetched]:
+        wanted = self._wanted()
+        fetched = sorted(await self._sources.fetch(wanted), key=lambda each: each.partition)
+        self._note_silence(wanted.keys() - {piece.partition for piece in fetched}, self._wall_ms())
+        return [piece for piece in fetched if piece.partition in self._readers]
+
+    def _route(
+        self, router: Router, fetched: list[Fetched], first_code: int, stamp_ms: int
+    ) -> list[Position]:
+        for kind, origins, times in router.add(fetched, stamp_ms, first_code):
+            self._note_times(fetched, kind, (origins >> OFFSET_BITS) - first_code, times, stamp_ms)
+        positions = [self._readers[piece.partition].advance(piece) for piece in fetched]
+        if not self.caught_up:
+            self._sources.prefetch(self._wanted())
+        return positions
 
     async def _update_readers(self, names: dict[Partition, str]) -> None:
         for partition, source in names.items():
@@ -132,19 +156,28 @@ class Intake:
         self.silent = [p for p, at in self._unanswered_ms.items() if stamp_ms - at > SILENT_MS]
 
     def _note_times(
-        self, fetched: list[Fetched], seen: list[tuple[Kind, Array, Array]], stamp_ms: int
+        self, fetched: list[Fetched], kind: Kind, pieces: Array, times: Array, stamp_ms: int
     ) -> None:
-        for kind, origins, times in seen:
-            edges = origins.searchsorted(np.arange(len(fetched) + 1) << OFFSET_BITS)
-            tails = []
-            for code in np.diff(edges).nonzero()[0].tolist():
-                own = times[edges[code] : edges[code + 1]]
-                self._readers[fetched[code].partition].recent.add(own)
-                tails.append(own[-3:])
-            if kind == "impressions" and tails:
-                self._impressions.add(times)
-                # The partition fetched last need not hold the latest: a burst fills them in turn.
-                self._newest.add(np.sort(np.concatenate(tails)), stamp_ms)
+        """`pieces` says where in `fetched` each time is from."""
+        edges, tails = pieces.searchsorted(np.arange(len(fetched) + 1)), []
+        for place in np.diff(edges).nonzero()[0].tolist():
+            own = times[edges[place] : edges[place + 1]]
+            self._readers[fetched[place].partition].recent.add(own)
+            tails.append(own[-3:])
+        if kind == "impressions" and tails:
+            self._impressions.add(times)
+            # The partition fetched last need not hold the latest: a burst fills them in turn.
+            self._newest.add(np.sort(np.concatenate(tails)), stamp_ms)
+
+
+def _overall(positions: list[Position]) -> list[Position]:
+    """Each source's last, with only as much safe as was before its first."""
+    firsts = {position.source: position for position in reversed(positions)}
+    lasts = {position.source: position for position in positions}
+    return [
+        replace(last, safe_offset=firsts[source].safe_offset, witness=firsts[source].witness)
+        for source, last in lasts.items()
+    ]
 
 
 def _source_name(partition: Partition, plan: Plan) -> str:

@@ -37,8 +37,8 @@ class ShardRunner(Runner):
     def _stored(self) -> None:
         self.shard.stored()
 
-    async def _apply(self, offset: int, record: bytes) -> None:
-        batch: Batch = codec.unseal(record, Batch)
+    async def _apply(self, offset: int, message: bytes) -> None:
+        batch: Batch = codec.decode(message, Batch)
         if batch.inquiry:
             await self._answer(offset, batch.inquiry)
             return
@@ -61,9 +61,11 @@ class ShardRunner(Runner):
         await self.logs.append(Partition(self.topics.reports, 0), records)
 
     def _save(self) -> Saved:
-        return self.shard.save()
+        saved = self.shard.save()
+        return saved._replace(state=codec.encode((self._assembler, saved.state)))
 
     def _load(self, state: bytes) -> None:
+        self._assembler, state = codec.decode(state, tuple[parts.Assembler, bytes])
         self.shard.load(state)
 
 

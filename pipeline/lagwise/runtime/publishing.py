@@ -41,7 +41,7 @@ class PublisherRunner(Runner):
         topics = Topics.of(config.name)
         super().__init__(config, logs, store, Partition(topics.updates, 0), topics.publisher_state)
         self.publisher = Publisher(on_error=self._log_error)
-        self._assembler, self._token = Assembler(), token
+        self._token = token
         self._logged_errors: set[tuple[str, type]] = set()
         self._cpu_s = cpu_s
         self._timeline, self._timeline_due_ms = Timeline(), 0
@@ -54,9 +54,7 @@ class PublisherRunner(Runner):
     async def tick(self, stamp_ms: int) -> int:
         return await send_update(self.logs, self.topics, codec.encode(Tick(stamp_ms, self._token)))
 
-    async def _apply(self, offset: int, record: bytes) -> None:
-        if (message := self._assembler.add(record)) is None:
-            return
+    async def _apply(self, offset: int, message: bytes) -> None:
         started = self._cpu_s()
         update: Update = codec.decode(message, Update)
         self.publisher.apply(offset, update)

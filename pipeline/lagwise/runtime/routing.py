@@ -33,11 +33,15 @@ class Router:
             for kind in KINDS
         }
 
-    def add(self, fetched: Sequence[Fetched], now_ms: int) -> list[tuple[Kind, Array, Array]]:
-        """Gives the builder every record; a source's code is its place in `fetched`. Returns the
-        origins and times of the valid events."""
+    def add(
+        self, fetched: Sequence[Fetched], now_ms: int, first_code: int = 0
+    ) -> list[tuple[Kind, Array, Array]]:
+        """Gives the builder every record; the pieces' sources have codes from `first_code` on.
+        Returns the origins and times of the valid events."""
         seen = []
-        for topic, group in groupby(enumerate(fetched), key=lambda pair: pair[1].partition.topic):
+        for topic, group in groupby(
+            enumerate(fetched, first_code), key=lambda pair: pair[1].partition.topic
+        ):
             pieces = list(group)
             values = list(chain.from_iterable(piece.values for _, piece in pieces))
             origins = np.concatenate(

@@ -10,6 +10,7 @@ from lagwise.errors import InvariantError
 from lagwise.runtime.logs import Logs, Partition
 from lagwise.storage.blobs import Store
 from lagwise.storage.checkpoints import Checkpoints, Saved
+from lagwise.wire.parts import Assembler
 from lagwise.wire.topics import Topics
 
 # Replaying even an empty record takes about as long as this many bytes of events.
@@ -34,6 +35,7 @@ class Runner(ABC):
         self.config, self.logs, self.log = config, logs, log
         self.topics = Topics.of(config.name)
         self.next_offset = 0
+        self._assembler = Assembler()  # part of the state
         partition = Partition(changelog, log.number)
         self._checkpoints = Checkpoints(store, _Changelog(logs, partition))
         self._checkpointed = self._state_bytes = 0
@@ -43,7 +45,7 @@ class Runner(ABC):
         self._sound = True
 
     @abstractmethod
-    async def _apply(self, offset: int, record: bytes) -> None:
+    async def _apply(self, offset: int, message: bytes) -> None:
         """Changes the state with no `await` in between, and returns once its output is safe."""
 
     @abstractmethod
@@ -70,9 +72,10 @@ class Runner(ABC):
                 raise InvariantError(f"{self.log} gave offset {offset}, not {self.next_offset}")
             self.next_offset += 1
             self._sound = False
-            await self._apply(offset, record)
+            if (message := self._assembler.add(record)) is not None:
+                await self._apply(offset, message)
             self._sound = True
-        self._unsaved_bytes += max(len(record), RECORD_COST_BYTES)
+        self._unsaved_bytes += max(len(message or b""), RECORD_COST_BYTES)
 
     async def checkpoint(self) -> None:
         """One at a time. Records go on being applied while it is written."""

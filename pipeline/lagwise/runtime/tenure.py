@@ -141,7 +141,7 @@ class Tenure:
         asked = await send_update(host.logs, self.topics, codec.encode(Tick(host.wall_ms())))
         await host.bulletin.reach(asked)
         self.ready, self._intake = True, intake
-        # One fetch is read while the broker takes the last.
+        # One batch is read while the broker takes the last.
         routed: asyncio.Queue[list[list[bytes]]] = asyncio.Queue(1)
         async with asyncio.TaskGroup() as group:
             group.create_task(self._send(intake, routed, shards))

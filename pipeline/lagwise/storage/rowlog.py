@@ -49,7 +49,7 @@ class RowLog:
         self._live = np.zeros(0, np.int64)  # the keys of `_segments`, for searching
         self._layouts: list[np.dtype[np.void]] = []
         self._recent = RecentRows(SEGMENT_ROWS)
-        self._saved_size = 0
+        self._saved_size = self._stored_size = 0
         self._half_swept: dict[int, Array] = {}  # the next sweeps will want these again
 
     def __len__(self) -> int:
@@ -179,15 +179,19 @@ class RowLog:
                 for index in self._indexes:
                     index.add(piece, int(numbers[start]))
 
+    def stored(self) -> None:
+        """The blobs that `save` gave last are now in the store."""
+        self._stored_size = self._saved_size
+
     def evictable(self) -> Iterator[tuple[int, int, int]]:
-        """The cached segments that `save` has given out: the offset at which each was filled,
-        its number, and its size in bytes."""
-        for number in range(self._recent.first // SEGMENT_ROWS, self._saved_size // SEGMENT_ROWS):
-            filled_at = self._segments[number].filled_at if number in self._segments else 0
-            yield filled_at, number, self._recent.segment(number).nbytes
+        """The cached segments that are stored too: each one's newest time, its number, and its
+        size in bytes."""
+        for number in range(self._recent.first // SEGMENT_ROWS, self._stored_size // SEGMENT_ROWS):
+            newest_ms = self._segments[number].newest_ms if number in self._segments else -NEVER_MS
+            yield newest_ms, number, self._recent.segment(number).nbytes
 
     def evict(self, segment: int) -> None:
-        """Frees the cached segments up to this one. Call it only once their blobs are stored."""
+        """Frees the cached segments up to this one."""
         self._recent.forget_before((segment + 1) * SEGMENT_ROWS)
 
     def _next_due(self, times: Array) -> int:
@@ -236,10 +240,12 @@ class RowLog:
 def evict_oldest(logs: Sequence[RowLog], allowed_bytes: int) -> None:
     """Holds the logs' caches to one budget."""
     excess, last = sum(log.cached_bytes for log in logs) - allowed_bytes, {}
+    if excess <= 0:
+        return
     segments = [(*each, place) for place, log in enumerate(logs) for each in log.evictable()]
     for _, number, size, place in sorted(segments):
         if excess > 0:
-            excess, last[place] = excess - size, number
+            excess, last[place] = excess - size, max(number, last.get(place, 0))
     for place, number in last.items():
         logs[place].evict(number)
 

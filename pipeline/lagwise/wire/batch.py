@@ -1,4 +1,4 @@
-"""A batch: the one kind of record in `NAME.routed`, and all that a shard ever learns from."""
+"""A batch: the one kind of message in `NAME.routed`, and all that a shard ever learns from."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,15 +8,12 @@ from msgspec.structs import replace
 
 from lagwise.config.schema import Kind
 from lagwise.plan import Plan
-from lagwise.rows import NEVER_MS, NO_ARM, Array, select
-from lagwise.wire import codec
-from lagwise.wire.parts import MAX_RECORD_BYTES
+from lagwise.rows import NEVER_MS, Array, select
+from lagwise.wire import codec, parts
 
 # An event's origin is one integer: its source's place in `Batch.sources`, then its offset there.
 OFFSET_BITS = 48
 OFFSET_MASK = 2**OFFSET_BITS - 1
-# Beyond this, halving a batch's rows would not be enough to make it fit a record.
-MAX_ARM_LIST_CHARS = 20_000
 
 
 class Impressions(Struct, frozen=True):
@@ -27,13 +24,6 @@ class Impressions(Struct, frozen=True):
     arms: list[str]
     rows: Array
     origins: Array
-
-    def with_own_arms(self) -> "Impressions":
-        """Lists only the arms that its rows name."""
-        used = np.unique(self.rows["arm"][self.rows["arm"] != NO_ARM])
-        rows = self.rows.copy()
-        rows["arm"] = np.where(rows["arm"] == NO_ARM, NO_ARM, used.searchsorted(rows["arm"]))
-        return replace(self, arms=[self.arms[code] for code in used.tolist()], rows=rows)
 
 
 class Invalid(Struct, frozen=True, array_like=True):
@@ -112,21 +102,8 @@ class Batch(Struct, frozen=True, omit_defaults=True):
             )
 
     def encoded(self) -> list[bytes]:
-        """As records that fit Kafka, each a whole batch, with every source still in order."""
-        columns = [column for block in self.impressions for column in (block.rows, block.origins)]
-        if sum(column.nbytes for column in columns) <= MAX_RECORD_BYTES:
-            record = codec.seal(self)
-            if len(record) <= MAX_RECORD_BYTES:
-                return [record]
-        origins, whole = np.sort(self.origins()), self
-        if not len(origins) or origins[0] == origins[-1]:
-            return [codec.seal(self)]
-        middle = max(origins[len(origins) // 2], origins[0] + 1)
-        if sum(len(arm) for block in self.impressions for arm in block.arms) > MAX_ARM_LIST_CHARS:
-            whole = replace(self, impressions=[block.with_own_arms() for block in self.impressions])
-        first = replace(whole.where(lambda origin: origin < middle), progress=None)
-        second = replace(whole.where(lambda origin: origin >= middle), plan=None)
-        return first.encoded() + second.encoded()
+        """As records that fit Kafka."""
+        return parts.split(codec.encode(self))
 
     def _masked(self, masks: list[Array], feedback: Array | None, invalid: Array) -> "Batch":
         blocks = [

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
-from xxhash import xxh3_64_digest
 
 from lagwise.errors import StoredStateError
 from lagwise.rows import Array
@@ -20,24 +19,12 @@ _ARRAY = 1
 
 
 def encode(value: object) -> bytes:
-    return bytes(_encoded(value))
+    buffer = bytearray([FORMAT])
+    _encoder.encode_into(value, buffer, 1)
+    return bytes(buffer)
 
 
-def seal(value: object) -> bytes:
-    """`encode`, followed by its XXH3-64."""
-    buffer = _encoded(value)
-    return b"".join((buffer, xxh3_64_digest(buffer)))
-
-
-def unseal(raw: bytes, expected: Any) -> Any:
-    check_format(raw)
-    body = memoryview(raw)[:-8]
-    if xxh3_64_digest(body) != raw[-8:]:
-        raise StoredStateError("an internal record is damaged: its checksum does not match")
-    return decode(body, expected)
-
-
-def decode(raw: bytes | memoryview, expected: Any) -> Any:
+def decode(raw: bytes, expected: Any) -> Any:
     """Arrays come back as read-only views of `raw`."""
     check_format(raw)
     try:
@@ -46,18 +33,12 @@ def decode(raw: bytes | memoryview, expected: Any) -> Any:
         raise StoredStateError(f"an internal record is damaged: {error}") from error
 
 
-def check_format(raw: bytes | memoryview) -> None:
+def check_format(raw: bytes) -> None:
     if raw[:1] != bytes([FORMAT]):
         raise StoredStateError(
             f"an internal record has format {raw[0] if raw else None}, and this release reads "
             f"format {FORMAT}: upgrade lagwise, and let nothing else write to its internal topics"
         )
-
-
-def _encoded(value: object) -> bytearray:
-    buffer = bytearray([FORMAT])
-    _encoder.encode_into(value, buffer, 1)
-    return buffer
 
 
 def _pack(value: object) -> object:

@@ -1,5 +1,8 @@
 """Messages of any size, as records that fit Kafka's default limit."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
@@ -14,15 +17,21 @@ class Part(Struct, frozen=True, array_like=True):
     digest: int  # XXH3-64 of the whole message
     index: int
     count: int
-    data: bytes
+    data: memoryview
 
 
 def split(message: bytes) -> list[bytes]:
     digest, starts = xxh3_64_intdigest(message), range(0, len(message), MAX_RECORD_BYTES)
+    view = memoryview(message)
     return [
-        codec.encode(Part(digest, index, len(starts), message[start : start + MAX_RECORD_BYTES]))
+        codec.encode(Part(digest, index, len(starts), view[start : start + MAX_RECORD_BYTES]))
         for index, start in enumerate(starts)
     ]
+
+
+def arrived_whole(offsets: Sequence[int]) -> bool:
+    """Whether parts at these offsets are close enough for an `Assembler` to wait for them."""
+    return all(later - earlier <= ABANDONED_AFTER_RECORDS for earlier, later in pairwise(offsets))
 
 
 class Assembler(Struct):
@@ -30,7 +39,7 @@ class Assembler(Struct):
 
     records: int = 0
     # By digest: the count of records at its latest part, and its parts so far.
-    unfinished: dict[int, tuple[int, dict[int, bytes]]] = {}
+    unfinished: dict[int, tuple[int, dict[int, memoryview]]] = {}
 
     def add(self, record: bytes) -> bytes | None:
         """The message that this record completes, if any."""

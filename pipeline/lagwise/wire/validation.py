@@ -38,6 +38,11 @@ class BatchBuilder:
         self._feedback: list[Array] = []
         self._invalid: list[Invalid] = []
 
+    @property
+    def size_bytes(self) -> int:
+        blocks = [*(block.rows for block in self._impressions), *self._feedback]
+        return sum(rows.nbytes for rows in blocks) + sum(len(bad.excerpt) for bad in self._invalid)
+
     def take(self, stamp_ms: int, sources: list[str], **rest: Any) -> Batch:
         feedback = concatenate(self._feedback) if self._feedback else None
         rest |= {
