@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import tomli_w
@@ -20,16 +20,47 @@ START_MS = 1_700_000_000_000
 CONVERTING = 10  # one impression in this many
 
 
-def write_files(folder: Path, impressions: int, suffix: str) -> list[Path]:
-    """Shuffled: 20 arms, ids of 32 characters, an impression every 10 ms, and exponential delays
-    with a mean of five minutes."""
+class Shape(NamedTuple):
+    impressions: int = 10**6
+    arms: int = 20
+    features: int = 0  # each in a column of its own
+    key: str = "impression"
+
+    def settings(self) -> dict[str, Any]:
+        home = {
+            "arms": [f"a{number}" for number in range(self.arms)],
+            "features": [f"x{number}" for number in range(self.features)],
+            "policy": self.policy,
+            "window": "20m",
+        }
+        return {"join": {"key": self.key}, "experiments": {"home": home}}
+
+    @property
+    def policy(self) -> str:
+        return "linucb" if self.features else "thompson"
+
+
+SHAPES = [Shape(1000), Shape(), Shape(features=32), Shape(arms=1000), Shape(key="user")]
+
+
+def write_files(folder: Path, shape: Shape, suffix: str) -> list[Path]:
+    """Shuffled: ids of 32 characters, an impression every 10 ms, five for each user, and
+    exponential delays with a mean of five minutes."""
     paths = [folder / f"{kind}.{suffix}" for kind in ("impressions", "conversions")]
-    shuffled = f"(SELECT range * 1000003 % {impressions} AS n FROM range({impressions}))"
-    shown = f"md5(n::TEXT) AS id, {START_MS} + 10 * n AS ts, 'a' || hash(n) % 20 AS arm"
+    count = shape.impressions
+    shuffled = f"(SELECT range * 1000003 % {count} AS n FROM range({count}))"
+    user = [f"'u' || hash(n, 2) % {count // 5} AS user"] * (shape.key == "user")
+    shown = [
+        f"md5(n::TEXT) AS id, {START_MS} + 10 * n AS ts, 'a' || hash(n) % {shape.arms} AS arm",
+        f"{1 / shape.arms} AS propensity",
+        *(f"hash(n, {x}, 3) % 1000 / 1000 AS x{x}" for x in range(shape.features)),
+        *user,
+    ]
+    [target] = user or ["md5(n::TEXT) AS impression_id"]
     delay = "(-300000 * ln((hash(n, 1) % 1000000 + 1) / 1e6))::BIGINT"
-    converted = f"md5(n::TEXT) AS impression_id, {START_MS} + 10 * n + {delay} AS ts"
+    converted = f"{target}, {START_MS} + 10 * n + {delay} AS ts"
     queries = (
-        f"SELECT {shown}, 0.05 AS propensity FROM {shuffled}",
+        f"SELECT {', '.join(shown)} FROM {shuffled}",
         f"SELECT {converted} FROM {shuffled} WHERE n % {CONVERTING} = 0",
     )
     with duckdb.connect(config={"memory_limit": "300MB"}) as connection:
@@ -39,17 +70,17 @@ def write_files(folder: Path, impressions: int, suffix: str) -> list[Path]:
     return paths
 
 
-def time_join(paths: list[Path], *options: str) -> dict[str, Any]:
+def time_command(shape: Shape, paths: list[Path], *words: str) -> dict[str, Any]:
     """The whole command, from the start of its process. Linux only."""
-    command = [sys.executable, "-m", "lagwise", "join", *paths, *options, "--json"]
+    command = [sys.executable, "-m", "lagwise", *words, *paths, "--json"]
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=paths[0].parent) as process:
         report = json.load(process.stdout)
         _, _, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
-    if report["conversions"]["read"] * CONVERTING != report["impressions"]["accepted"]:
+    if words[0] == "join" and report["impressions"]["accepted"] != shape.impressions:
         raise RuntimeError(f"the join lost events: {report['impressions']}")
-    events = report["impressions"]["read"] + report["conversions"]["read"]
+    events = shape.impressions + shape.impressions // CONVERTING
     return {
         "events": events,
         "seconds": round(seconds, 2),
@@ -59,34 +90,23 @@ def time_join(paths: list[Path], *options: str) -> dict[str, Any]:
     }
 
 
-def time_command(folder: Path, events: int, *arguments: object) -> dict[str, Any]:
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "lagwise", *map(str, arguments)]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    seconds = time.perf_counter() - started
-    return {"seconds": seconds, "events_per_s": events / seconds}
-
-
 def joins() -> Rows:
     for impressions, suffix in ((1000, "csv"), *((10**7, each) for each in SUFFIXES)):
         with TemporaryDirectory() as folder:
-            paths = write_files(Path(folder), impressions, suffix)
-            yield {"format": suffix, "window": "given", **time_join(paths, "--window", "20m")}
+            paths = write_files(Path(folder), shape := Shape(impressions), suffix)
+            given = time_command(shape, paths, "join", "--window", "20m")
+            yield {"format": suffix, "window": "given", **given}
             if suffix == "csv":
-                yield {"format": suffix, "window": "advised", **time_join(paths)}
+                yield {"format": suffix, "window": "advised", **time_command(shape, paths, "join")}
 
 
 def others() -> Rows:
-    """`replay` and `evaluate`, each a whole command."""
+    """`replay`, `evaluate` and `join`, on CSV files of several shapes."""
     with TemporaryDirectory() as scratch, LocalBroker(Path(scratch, "kafka")) as broker:
         folder = Path(scratch)
-        for count in (1000, 10**6):
-            paths, events = write_files(folder, count, "csv"), count + count // CONVERTING
-            home = {"arms": [f"a{number}" for number in range(20)], "window": "20m"}
-            table = {"name": f"n{count}", "kafka": {"brokers": broker.address}}
-            (folder / "lagwise.toml").write_text(
-                tomli_w.dumps(table | {"experiments": {"home": home}})
-            )
-            for command in (["replay"], ["evaluate", "--policy", "thompson"]):
-                figures = time_command(folder, events, *command, *paths)
-                yield {"command": command[0], "events": events, **figures}
+        for number, shape in enumerate(SHAPES):
+            paths = write_files(folder, shape, "csv")
+            table = {"name": f"n{number}", "kafka": {"brokers": broker.address}}
+            (folder / "lagwise.toml").write_text(tomli_w.dumps(table | shape.settings()))
+            for words in (["replay"], ["evaluate", "--policy", shape.policy], ["join"]):
+                yield {"command": words[0], **shape._asdict(), **time_command(shape, paths, *words)}
