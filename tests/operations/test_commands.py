@@ -83,7 +83,8 @@ def test_bad_orders_are_refused_and_good_ones_are_recorded(deploy):
     rebuilt = ask(deployment, "rebuild", "home", "--without", "1m", "now", "--impressions-only")
     [(first_ms, last_ms)] = rebuilt["without"]
     since = format_instant(rebuilt["remembered_from_ms"])
-    assert any(f"before {since} is lost" in note for note in rebuilt["notes"])
+    assert not rebuilt["restarted"]
+    assert not any(since in note for note in rebuilt["notes"])
     assert last_ms - first_ms == pytest.approx(60_000, abs=1000)
     assert ask(deployment, "rebuild", "home", "--undo")["without"] == []
     assert ask(deployment, "resume", "home", "--note", "all clear")["done"]
