@@ -15,6 +15,7 @@ from lagwise.wire import codec
 from lagwise.wire.columns import Checker
 from lagwise.wire.layout import Records
 from lagwise.wire.mapping import Text
+from lagwise.wire.values import Values
 from tests.streams import START_MS
 
 NESTED = {"id": "request.id", "context": "request.features", "arm": "placement.banner"}
@@ -98,13 +99,13 @@ def test_both_ways_give_one_batch(kind, make, nested, key, monkeypatch):
     for seed in range(400):
         records = stream(random.Random(seed), make, nested)
         assert routed(records, 1) == routed(records, 10**9), seed
-        in_place += router._decoders[kind]._in_place(records) is not None
+        in_place += router._decoders[kind]._in_place(Values.of(records)) is not None
     assert 150 < in_place < 350
 
 
 def test_left_out_fields_and_uneven_values_still_fit():
     events = [{"a": "x", "n": 1}, {"a": "longer", "b": [0.5, 1.5], "n": 70_000}, {"n": -3}]
-    records = Records(list(map(msgpack.packb, events)))
+    records = Records(Values.of(list(map(msgpack.packb, events))))
     columns = records.columns({("a",): Text, ("b",): list | None, ("n",): int, ("z",): int})
     assert columns.pop(("a",)).tolist() == [b"x", b"longer", b""]
     assert columns == {("b",): [None, [0.5, 1.5], None], ("n",): [1, 70_000, -3]}

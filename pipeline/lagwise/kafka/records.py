@@ -1,69 +1,137 @@
-"""The committed records in a fetch, as one list of values and one array of offsets."""
+"""The committed records in a fetch, found with no Python object for each.
+
+The layouts are those of Kafka's "Message Format". Its varints are zigzag-coded, seven bits to a
+byte, lowest first.
+"""
 
 import struct
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
+from aiokafka import codec
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import DefaultRecordBatch
-from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.util import decode_varint_py
 
 from lagwise.errors import LagwiseError
-from lagwise.rows import Array
+from lagwise.rows import Array, number_column
+from lagwise.wire.values import Values
 
-# From Kafka's "Record Batch": base offset, length of the rest, and format; then, in format 2, the
-# checksum of all that follows it, and the count of records.
+# Base offset, length of the rest, and format; then the checksum of all that follows it, and the
+# count of records.
 _START = struct.Struct(">qi4xb")
-_FORMAT_2 = struct.Struct(">17xI36xi")
+_HEADER = struct.Struct(">17xI36xi")
 _LENGTH_END, _CHECKSUM_END = 12, 21
+_DECOMPRESS: dict[int, Callable[[bytes], bytes]] = dict(
+    enumerate((codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode), 1)
+)
+# A record's size with its length, by its first two bytes; 0 if the length takes more than two.
+_SIZES = [[1 + first // 2] * 256 for first in range(128)] + [
+    [2 + low // 2 + 64 * high for high in range(128)] + [0] * 128 for low in range(128)
+]
+
+
+class _Batch(NamedTuple):
+    header: DefaultRecordBatch
+    first: int
+    size: int  # in records
+    body: memoryview
 
 
 def committed(
     data: bytes, aborted: list[tuple[int, int]], offset: int
-) -> tuple[Array, list[bytes | None], int]:
+) -> tuple[Array, Values, int]:
     """The offsets and values from `offset` on, and the offset after them. `aborted` has the
     producer and first offset of each transaction that was."""
-    offsets, next_offset = [np.zeros(0, np.int64)], offset
-    values: list[bytes | None] = []
+    kept, next_offset = [], offset
     aborted, aborting = sorted(aborted, key=lambda pair: -pair[1]), set()
-    for batch, first, count in _batches(data):
-        while aborted and aborted[-1][1] < batch.next_offset:
+    for batch in _batches(data):
+        header = batch.header
+        while aborted and aborted[-1][1] < header.next_offset:
             aborting.add(aborted.pop()[0])
-        if batch.is_control_batch:
-            if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
-                aborting.discard(batch.producer_id)
-        elif batch.is_transactional and batch.producer_id in aborting:
-            pass
-        elif first >= offset and first + count == batch.next_offset:
-            offsets.append(np.arange(first, batch.next_offset))
-            values += [record.value for record in batch]
-        else:  # compacted, or partly read before
-            records = [record for record in batch if record.offset >= offset]
-            offsets.append(np.array([record.offset for record in records], np.int64))
-            values += [record.value for record in records]
-        next_offset = max(next_offset, batch.next_offset)
-    return np.concatenate(offsets), values, next_offset
+        if header.is_control_batch:
+            if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in header):
+                aborting.discard(header.producer_id)
+        elif not (header.is_transactional and header.producer_id in aborting):
+            kept.append(batch)
+        next_offset = max(next_offset, header.next_offset)
+    offsets, values = _records(kept)
+    unread = slice(offsets.searchsorted(offset), None)
+    return offsets[unread], values[unread], next_offset
 
 
-def _batches(data: bytes) -> Iterator[tuple[Any, int, int]]:
-    """Each whole batch, with its first offset and count of records (0 in the older formats)."""
+def _batches(data: bytes) -> Iterator[_Batch]:
     start = 0
     while start + _START.size <= len(data):
         first, length, form = _START.unpack_from(data, start)
         if (end := start + _LENGTH_END + length) > len(data):
             return  # a fetch may end halfway through one
-        if form == 2:
-            view = np.frombuffer(data, np.uint8)[start:end]
-            batch = DefaultRecordBatch(view.data)
-            # aiokafka's own check is done in software, and takes several times as long.
-            checksum, count = _FORMAT_2.unpack_from(data, start)
-            sound = checksum == google_crc32c.value(view[_CHECKSUM_END:])
-        else:
-            batch, count = MemoryRecords(data[start:end]).next_batch(), 0
-            sound = batch.validate_crc()
-        if not sound:
+        if form != 2:
+            raise LagwiseError(
+                f"the records at offset {first} are in a format from before Kafka 0.11: "
+                "copy them to a new topic"
+            )
+        whole = np.frombuffer(data, np.uint8, end - start, start)
+        checksum, count = _HEADER.unpack_from(data, start)
+        if checksum != google_crc32c.value(whole[_CHECKSUM_END:]):
             raise LagwiseError(f"the record batch at offset {first} fails its checksum")
-        yield batch, first, count
+        yield _Batch(DefaultRecordBatch(whole.data), first, count, whole.data[_HEADER.size :])
         start = end
+
+
+def _records(batches: list[_Batch]) -> tuple[Array, Values]:
+    counts = [batch.size for batch in batches]
+    if not any(counts):
+        return np.zeros(0, np.int64), Values.of([])
+    data = b"".join(_decompressed(batch) for batch in batches if batch.size)
+    # Only the lengths must be read one after another.
+    at, sizes = 0, _SIZES
+    ends = [
+        at := at + (sizes[data[at]][data[at + 1]] or _long_size(data, at))
+        for _ in repeat(None, sum(counts))
+    ]
+    cursor = _Cursor(data, np.append(0, number_column(ends, "q")[:-1]))
+    cursor.skip()  # the length
+    cursor.at += 1  # attributes
+    cursor.skip()  # the time
+    offsets = cursor.read() + np.repeat([batch.first for batch in batches], counts)
+    key_sizes = cursor.read()
+    cursor.at += key_sizes.clip(0)
+    value_sizes = cursor.read()
+    return offsets, Values(data, cursor.at, value_sizes)
+
+
+def _decompressed(batch: _Batch) -> bytes | memoryview:
+    if compression := batch.header.compression_type:
+        return _DECOMPRESS[compression](bytes(batch.body))
+    return batch.body
+
+
+def _long_size(data: bytes, start: int) -> int:
+    length, taken = decode_varint_py(bytearray(data[start : start + 5]))
+    return int(length + taken)
+
+
+class _Cursor:
+    """Reads the next varint of every record at once."""
+
+    def __init__(self, data: bytes, starts: Array) -> None:
+        self._bytes, self.at = np.frombuffer(data, np.uint8), starts
+
+    def skip(self) -> None:
+        while (more := self._bytes.take(self.at) > 127).any():
+            self.at += more
+        self.at += 1
+
+    def read(self) -> Array:
+        byte, shift = self._bytes.take(self.at), 0
+        zigzag = (byte & 127).astype(np.int64)
+        while (more := byte > 127).any():
+            self.at += more
+            byte, shift = self._bytes.take(self.at), shift + 7
+            zigzag |= ((byte & 127) * more).astype(np.int64) << shift
+        self.at += 1
+        return zigzag >> 1 ^ -(zigzag & 1)

@@ -95,7 +95,8 @@ class Intake:
         return self.sent[shard]
 
     async def _send(self, shard: int, records: list[bytes]) -> None:
-        log, offsets = Partition(self._routed, shard), []
+        log = Partition(self._routed, shard)
+        offsets: list[int] = []
         while not (offsets and arrived_whole(offsets)):
             offsets = await self._logs.append(log, [(None, record) for record in records])
         self.sent[shard] = offsets[-1]

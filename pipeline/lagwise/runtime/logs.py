@@ -31,7 +31,7 @@ class Fetched(NamedTuple):
 
     partition: Partition
     offsets: Array
-    values: list[bytes | None]
+    values: Sequence[bytes | None]
     next_offset: int
     end_offset: int  # of the partition, at some time after `asked_ms`
     asked_ms: int

@@ -1,7 +1,7 @@
 """Turns what was fetched from users' topics into one batch."""
 
 from collections.abc import Sequence
-from itertools import chain, groupby
+from itertools import groupby
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from lagwise.runtime.logs import Fetched
 from lagwise.wire.batch import OFFSET_BITS
 from lagwise.wire.events import EventDecoder
 from lagwise.wire.validation import BatchBuilder
+from lagwise.wire.values import Values
 
-# Decoded events are Python objects; this many stay in the CPU's cache until they are columns.
+# This many records stay in the CPU's cache until they are columns.
 # Each experiment in a chunk is checked apart, so with several the chunks are longer.
 CHUNK_EVENTS = 4096
 MAX_CHUNK_EVENTS = 8 * CHUNK_EVENTS
@@ -39,11 +40,11 @@ class Router:
         """Gives the builder every record; the pieces' sources have codes from `first_code` on.
         Returns the origins and times of the valid events."""
         seen = []
-        for topic, group in groupby(
-            enumerate(fetched, first_code), key=lambda pair: pair[1].partition.topic
-        ):
-            pieces = list(group)
-            values = list(chain.from_iterable(piece.values for _, piece in pieces))
+        coded = enumerate(fetched, first_code)
+        for topic, group in groupby(coded, key=lambda pair: pair[1].partition.topic):
+            if not (pieces := [(code, piece) for code, piece in group if piece.values]):
+                continue
+            values = Values.joined([Values.of(piece.values) for _, piece in pieces])
             origins = np.concatenate(
                 [piece.offsets | code << OFFSET_BITS for code, piece in pieces]
             )
@@ -53,10 +54,10 @@ class Router:
         return seen
 
     def _add(
-        self, topic: str, values: list[bytes | None], origins: Array, now_ms: int
+        self, topic: str, values: Values, origins: Array, now_ms: int
     ) -> list[tuple[Kind, Array, Array]]:
         half = len(values) // 2
-        if half and sum(map(len, filter(None, values))) > self._chunk * MEAN_EVENT_BYTES:
+        if half and values.sizes.sum() > self._chunk * MEAN_EVENT_BYTES:
             first = self._add(topic, values[:half], origins[:half], now_ms)
             return first + self._add(topic, values[half:], origins[half:], now_ms)
         seen = []

@@ -83,7 +83,7 @@ class HashIndex(Index):
     def find(self, keys: Array) -> tuple[Array, Array]:
         """Candidates, to be checked against the rows: which key each is for, and its row number."""
         words, bits = self._probe(keys)
-        maybe = (self._filter[words] & bits == bits).nonzero()[0]
+        maybe = (self._filter.take(words) & bits == bits).nonzero()[0]
         if not len(maybe):
             return NO_ROWS, NO_ROWS
         maybe = maybe[keys[maybe].argsort()]
@@ -111,8 +111,8 @@ class HashIndex(Index):
         return (entries & ROW_MASK).view(np.int64)
 
     def _merge(self, base: int, entries: Array, whole: bool) -> None:
-        super()._merge(base, entries, whole)
         self._remember(entries)
+        super()._merge(base, entries, whole)
         if self._filtered > 4 * len(self._filter):
             self._filter, self._filtered = np.zeros(max(1024, len(self) // 2), np.uint64), 0
             for run in self.runs:
@@ -120,7 +120,11 @@ class HashIndex(Index):
                     self._remember(run.entries[start : start + 2**15])
 
     def _remember(self, keys: Array) -> None:
-        np.bitwise_or.at(self._filter, *self._probe(keys))
+        words, bits = self._probe(keys)
+        # Much quicker than `at`, but of two keys for one word it keeps only the last.
+        self._filter[words] = self._filter.take(words) | bits
+        lost = (self._filter.take(words) & bits != bits).nonzero()[0]
+        np.bitwise_or.at(self._filter, words[lost], bits[lost])
         self._filtered += len(keys)
 
     def _probe(self, keys: Array) -> tuple[Array, Array]:

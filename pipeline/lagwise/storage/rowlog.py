@@ -239,9 +239,9 @@ class RowLog:
 
 def evict_oldest(logs: Sequence[RowLog], allowed_bytes: int) -> None:
     """Holds the logs' caches to one budget."""
-    excess, last = sum(log.cached_bytes for log in logs) - allowed_bytes, {}
-    if excess <= 0:
+    if (excess := sum(log.cached_bytes for log in logs) - allowed_bytes) <= 0:
         return
+    last: dict[int, int] = {}
     segments = [(*each, place) for place, log in enumerate(logs) for each in log.evictable()]
     for _, number, size, place in sorted(segments):
         if excess > 0:

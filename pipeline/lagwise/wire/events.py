@@ -13,6 +13,7 @@ from lagwise.rows import Array
 from lagwise.wire.layout import LEAST_RECORDS, Records
 from lagwise.wire.mapping import FEATURE, FIELDS, Path, choices, field_paths, readings
 from lagwise.wire.paths import Field, FieldColumns, column_at, is_checked, struct_for
+from lagwise.wire.values import Values
 
 MAX_EVENT_BYTES = 64 * 1024
 
@@ -53,7 +54,7 @@ class EventDecoder:
         self._decode_filtered = self._decoder(filtered)
 
     def decode(self, values: Sequence[bytes | None]) -> Decoded:
-        places = np.arange(len(values))
+        values, places = Values.of(values), np.arange(len(values))
         if len(values) >= LEAST_RECORDS and (columns := self._in_place(values)) is not None:
             return Decoded(columns, places, {})
         events, failures = self._events(values)
@@ -65,14 +66,13 @@ class EventDecoder:
                 events, places = list(compress(events, wanted.tolist())), places[wanted]
         return Decoded(FieldColumns(events, self._fields), places, failures)
 
-    def _in_place(self, values: Sequence[Any]) -> dict[str, Any] | None:
+    def _in_place(self, values: Values) -> dict[str, Any] | None:
         """The columns, if all the records are sound and share a layout."""
-        if self._plain_leaves is None:
+        sizes = values.sizes
+        if self._plain_leaves is None or not 0 < sizes.min() <= sizes.max() <= MAX_EVENT_BYTES:
             return None
         try:
             records = Records(values)
-            if records.lengths.max() > MAX_EVENT_BYTES:
-                return None
             self._decode(records.fullest)
             found = records.columns(self._plain_leaves)
         except (*_UNREADABLE, IndexError):
@@ -81,11 +81,12 @@ class EventDecoder:
         columns = {name: found[path] for name, path in ways}
         return columns if len(columns) == len(ways) else None
 
-    def _events(self, values: Sequence[Any]) -> tuple[list[Any], dict[int, str]]:
+    def _events(self, records: Values) -> tuple[list[Any], dict[int, str]]:
         events: list[Any] = []
         failures: dict[int, str] = {}
-        if max(map(len, filter(None, values)), default=0) > MAX_EVENT_BYTES:
-            values = [v if v is None or len(v) <= MAX_EVENT_BYTES else len(v) for v in values]
+        values: list[Any] = list(records)
+        for place in (records.sizes > MAX_EVENT_BYTES).nonzero()[0].tolist():
+            values[place] = len(values[place])
         decoding = map(self._decode, values)
         while len(events) + len(failures) < len(values):
             try:

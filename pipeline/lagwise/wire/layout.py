@@ -6,14 +6,15 @@ the others beside it. That makes no Python object for each field, which is most 
 decoding. It refuses nothing: if one record does not fit, msgspec decodes them all.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from lagwise.rows import Array, number_column
+from lagwise.rows import Array
 from lagwise.wire.mapping import Path, Text
+from lagwise.wire.values import Values
 
 # With fewer records or more fields, msgspec is as quick.
 LEAST_RECORDS = 256
@@ -46,14 +47,15 @@ _SIZES = _scalar_sizes()
 class Records:
     """`starts` and `ends` hold a place in `data` for each record."""
 
-    def __init__(self, values: Sequence[bytes]) -> None:
-        self.lengths = number_column(list(map(len, values)), "q")
+    def __init__(self, values: Values) -> None:
+        first, last = values.starts[0], values.starts[-1] + values.sizes[-1]
         # A field that is left out is read from this nil.
-        self._data = b"".join([*values, bytes([NIL]), bytes(256)])
-        self._bytes = np.frombuffer(self._data, np.uint8)
-        self._ends = self.lengths.cumsum()
-        self._starts, self._nil = self._ends - self.lengths, int(self._ends[-1])
-        self.fullest = values[(self._bytes.take(self._starts) * 2.0**32 + self.lengths).argmax()]
+        self._data = b"".join([memoryview(values.data)[first:last], bytes([NIL]), bytes(256)])
+        self._bytes, self._nil = np.frombuffer(self._data, np.uint8), int(last - first)
+        self._starts = values.starts - first
+        self._ends = self._starts + values.sizes
+        fullest = (self._bytes.take(self._starts) * 2.0**32 + values.sizes).argmax()
+        self.fullest = values[int(fullest)] or b""
         self._found: dict[Path, tuple[Array, Array]] = {}
         self._matrices: dict[Path, Array] = {}
 

@@ -1,0 +1,67 @@
+"""Our reader and writer of Kafka's record batches, each against aiokafka's."""
+
+import random
+
+import pytest
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
+
+from lagwise.errors import LagwiseError
+from lagwise.kafka.packing import pack
+from lagwise.kafka.records import committed
+
+SIZES = [None, 0, 1, 50, 63, 64, 200, 8170, 8192, 70_000]
+
+
+def some_bytes(rng):
+    return None if (size := rng.choice(SIZES)) is None else rng.randbytes(size)
+
+
+def batch_at(first, records, compression=0):
+    builder = DefaultRecordBatchBuilder(2, compression, 0, -1, -1, 0, 10**8)
+    for delta, ts, key, value, headers in records:
+        builder.append(delta, ts, key, value, headers)
+    return first.to_bytes(8) + bytes(builder.build())[8:]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_reading_finds_what_aiokafka_finds(seed):
+    rng, batches, first = random.Random(seed), [], 2**40
+    for _ in range(rng.randrange(1, 5)):
+        deltas = sorted(rng.sample(range(20_000), rng.randrange(1, 20)))  # as after compaction
+        headers = rng.choice([[], [("trace", b"\x80" * 70), ("none", None)]])
+        records = [
+            (delta, rng.choice([0, 5, 2**41]), some_bytes(rng), some_bytes(rng), headers)
+            for delta in deltas
+        ]
+        batches.append(batch_at(first, records, compression=rng.randrange(5)))
+        first += deltas[-1] + 1
+    expected = [(r.offset, r.value) for batch in batches for r in DefaultRecordBatch(batch)]
+    expected = expected[rng.randrange(len(expected)) :]
+    cut_short = batches[0][: rng.randrange(len(batches[0]))]
+    offsets, values, next_offset = committed(b"".join(batches) + cut_short, [], expected[0][0])
+    assert list(zip(offsets.tolist(), values, strict=True)) == expected
+    assert (values[-1], next_offset) == (expected[-1][1], first)
+
+
+def test_damaged_and_ancient_batches_are_named():
+    batch = batch_at(7, [(0, 0, None, b"value", [])])
+    with pytest.raises(LagwiseError, match="offset 7 fails its checksum"):
+        committed(batch[:-2] + b"E\0", [], 0)
+    with pytest.raises(LagwiseError, match=r"before Kafka 0\.11"):
+        committed(batch[:16] + b"\1" + batch[17:], [], 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_aiokafka_reads_what_we_pack(seed):
+    rng = random.Random(seed)
+    records, found = [(some_bytes(rng), some_bytes(rng)) for _ in range(300)], []
+    for packed in pack(records, stamp_ms=1234):
+        packed._set_producer_state(9, 2, len(found))
+        batch = DefaultRecordBatch(raw := packed._build())
+        assert batch.validate_crc()
+        assert len(raw) == packed.size() < 10**6
+        assert (batch.producer_id, batch.base_sequence) == (9, len(found))
+        read = list(batch)
+        assert [(r.offset, r.timestamp) for r in read] == [(n, 1234) for n in range(len(read))]
+        found += [(record.key, record.value) for record in read]
+    assert found == records
