@@ -7,10 +7,11 @@ import numpy as np
 
 from lagwise.join.ledger import Ledger
 from lagwise.join.outcomes import Links
-from lagwise.rows import NEVER_MS, RETRACTION, Array, Feedback, concatenate, records, select
+from lagwise.rows import NEVER_MS, RETRACTION, Array, Feedback, concatenate, select
 from lagwise.storage.blobs import Store
-from lagwise.storage.index import HashIndex, Index, Timeline
+from lagwise.storage.index import HashIndex
 from lagwise.storage.rowlog import RowLog
+from lagwise.storage.timeline import Timeline, distinct_moments
 
 # Stands for the rows of a log that has none yet, and so no record type.
 NO_FEEDBACK = np.zeros(
@@ -38,7 +39,7 @@ def fetch(log: RowLog, which: Array, numbers: Array) -> Links:
 class ByImpression:
     """Feedback names its impression."""
 
-    def __init__(self, store: Store, *indexes: Index) -> None:
+    def __init__(self, store: Store, *indexes: Timeline) -> None:
         self.ledgers: dict[tuple[str, int], Ledger] = {}
         self.targets, self.identities = HashIndex("key"), HashIndex("identity")
         self.feedback = RowLog(store, [self.targets, self.identities, *indexes])
@@ -146,8 +147,8 @@ class ByUser(ByImpression):
             return
         latest_ms = np.max([ledger.timeline.latest(users, ts) for ledger in ledgers], axis=0)
         remembered = latest_ms >= self.oldest_ms(ledgers[0])
-        moments = np.unique(records(user=users[remembered], ts=latest_ms[remembered]))
-        ranges = moments["user"], moments["ts"], moments["ts"]
+        users, latest_ms = distinct_moments(users[remembered], latest_ms[remembered])
+        ranges = users, latest_ms, latest_ms
         tied = [fetch(ledger.log, *ledger.timeline.between(*ranges)) for ledger in ledgers]
         which = np.concatenate([found.owners for found in tied])
         order = np.lexsort((np.concatenate([found.rows["id"] for found in tied]), which))

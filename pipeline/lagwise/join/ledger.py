@@ -13,8 +13,9 @@ from lagwise.rows import NO_ARM, OTHER_ARMS, Array, Bucket, select
 from lagwise.statistics.base import Outcomes, Statistic, Sums, summaries
 from lagwise.statistics.counts import Books
 from lagwise.storage.blobs import Store
-from lagwise.storage.index import HashIndex, Timeline
+from lagwise.storage.index import HashIndex
 from lagwise.storage.rowlog import RowLog, SavedLog
+from lagwise.storage.timeline import Timeline
 
 
 class SavedLedger(Struct):
@@ -41,7 +42,7 @@ class Learning:
         """Calls `shown`, `closed` or `credited`."""
         rows = news.rows if isinstance(news, Outcomes) else news
         counted = self._counts(rows["ts"])
-        trains = counted & (rows["bucket"] != Bucket.DEPLOYMENT)
+        trains = counted & (rows["bucket"] != Bucket.DEPLOYMENT.value)
         if self.contextual:
             trains &= ~rows["blind"]
         for statistic in self.statistics:

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from lagwise.rows import NEVER_MS, Array, expand_ranges, select
+from lagwise.rows import Array, expand_ranges, select
 
 # A run stays inside one block of row numbers. That caps the cost of a merge, and leaves room for
 # a 43-bit hash beside the row in a single word.
@@ -16,15 +16,19 @@ SMALL_RUN = 2048  # always merged, so that a trickle of events piles up no runs
 NO_ROWS = np.zeros(0, np.int64)
 
 
-@dataclass(slots=True)
 class Run:
-    base: int  # the first row number of its block
-    entries: Array
+    def __init__(self, base: int, entries: Array) -> None:
+        self.base = base  # the first row number of its block
+        self.entries = entries
 
 
-class Index(ABC):
-    def __init__(self) -> None:
-        self.runs: list[Run] = []
+R = TypeVar("R", bound=Run)
+
+
+class Index(ABC, Generic[R]):
+    def __init__(self, run: type[R]) -> None:
+        self.runs: list[R] = []
+        self._run = run
 
     def __len__(self) -> int:
         return sum(len(run.entries) for run in self.runs)
@@ -55,12 +59,14 @@ class Index(ABC):
         merged = np.concatenate(pieces)
         # Words sort fastest with SIMD; text with a merge of the sorted pieces.
         merged.sort(kind="stable" if merged.dtype.kind == "S" else None)
-        self.runs.append(Run(base, merged))
+        self.runs.append(self._run(base, merged))
 
     def purge(self, live: Callable[[Array], Array]) -> None:
-        for run in self.runs:
-            run.entries = select(run.entries, live(run.base + self._places(run.entries)))
-        self.runs = [run for run in self.runs if len(run.entries)]
+        for place, run in reversed(list(enumerate(self.runs))):
+            if not (kept := live(run.base + self._places(run.entries))).any():
+                del self.runs[place]
+            elif not kept.all():
+                self.runs[place] = self._run(run.base, select(run.entries, kept))
 
     def _rows(self, run: Run, starts: Array, stops: Array) -> tuple[Array, Array]:
         """The entries in these stretches: which stretch each is in, and its row number."""
@@ -68,14 +74,14 @@ class Index(ABC):
         return which, run.base + self._places(run.entries[at])
 
 
-class HashIndex(Index):
+class HashIndex(Index[Run]):
     """Rows by a 64-bit hash field, in 8 bytes a row and 2 to 4 more for a Bloom filter.
 
     Nearly every new id is one never seen; the filter says so from one word, without a search.
     """
 
     def __init__(self, field: str) -> None:
-        super().__init__()
+        super().__init__(Run)
         self.field = field
         self._filter = np.zeros(1024, np.uint64)
         self._filtered = 0
@@ -140,51 +146,3 @@ def _bit_patterns() -> Array:
 
 
 _BIT_PATTERNS = _bit_patterns()
-
-
-class Timeline(Index):
-    """Rows by user and time, so that one very busy user costs no more than many quiet ones."""
-
-    _ENTRY = np.dtype([("user", "S12"), ("ts", ">i8"), ("place", ">u4")])
-
-    def between(self, users: Array, starts_ms: Array, ends_ms: Array) -> tuple[Array, Array]:
-        """Each user's rows in an inclusive range: which range, and the row number."""
-        lows, highs = self._pack(users, starts_ms, 0), self._pack(users, ends_ms, ROW_MASK)
-        found = [(NO_ROWS, NO_ROWS)] + [
-            self._rows(
-                run, run.entries.searchsorted(lows), run.entries.searchsorted(highs, "right")
-            )
-            for run in self.runs
-        ]
-        which, numbers = zip(*found, strict=True)
-        return np.concatenate(which), np.concatenate(numbers)
-
-    def latest(self, users: Array, ts: Array) -> Array:
-        """The time of each user's last row at or before `ts`; -NEVER_MS if there is none."""
-        return self._nearest(users, self._pack(users, ts, ROW_MASK), earlier=True)
-
-    def earliest(self, users: Array, ts: Array) -> Array:
-        """The time of each user's first row at or after `ts`; NEVER_MS if there is none."""
-        return self._nearest(users, self._pack(users, ts - 1, ROW_MASK), earlier=False)
-
-    def _nearest(self, users: Array, probes: Array, earlier: bool) -> Array:
-        nearest = np.full(len(users), -NEVER_MS if earlier else NEVER_MS)
-        nearer = np.maximum if earlier else np.minimum
-        for run in self.runs:
-            at = run.entries.searchsorted(probes, "right") - earlier
-            found = run.entries.take(at, mode="clip").view(self._ENTRY)
-            theirs = (at >= 0) & (at < len(run.entries)) & (found["user"] == users)
-            nearer(nearest, found["ts"] - NEVER_MS, out=nearest, where=theirs)
-        return nearest
-
-    def _pack(self, users: Array, ts: Array, places: Array | np.uint64 | int) -> Array:
-        entries = np.empty(len(users), self._ENTRY)
-        # Big-endian and never negative, so that the bytes sort as the times do.
-        entries["user"], entries["ts"], entries["place"] = users, ts + NEVER_MS, places
-        return entries.view(f"S{self._ENTRY.itemsize}")
-
-    def _entries(self, rows: Array, places: Array) -> Array:
-        return self._pack(rows["user"], rows["ts"], places)
-
-    def _places(self, entries: Array) -> Array:
-        return entries.view(self._ENTRY)["place"].astype(np.int64)

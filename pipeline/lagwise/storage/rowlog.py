@@ -7,6 +7,7 @@ in memory; older ones are read back by the page.
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -40,7 +41,7 @@ class SavedLog(Struct):
 
 
 class RowLog:
-    def __init__(self, store: Store, indexes: Iterable[Index]) -> None:
+    def __init__(self, store: Store, indexes: Iterable[Index[Any]]) -> None:
         self.size = 0
         self.swept_ms = -NEVER_MS
         self._store = store
