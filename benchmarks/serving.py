@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+import tomli_w
 from aiokafka import TopicPartition
 
 from benchmarks.cores import pin_broker, pinned
@@ -65,10 +65,8 @@ def trained(config: Config) -> LocalPipeline:
 def deploy(brokers: str, directory: Path) -> Path:
     """A config file whose board holds trained snapshots."""
     path = directory / "lagwise.toml"
-    lines = [f'name = "serving-{uuid.uuid4().hex[:8]}"', f'kafka.brokers = "{brokers}"']
-    for name, table in EXPERIMENTS.items():
-        lines += [f"experiments.{name}.{key} = {json.dumps(value)}" for key, value in table.items()]
-    path.write_text("\n".join(lines))
+    table = {"name": "serving", "kafka": {"brokers": brokers}, "experiments": EXPERIMENTS}
+    path.write_text(tomli_w.dumps(table))
     asyncio.run(_post_snapshots(load_config(path)))
     return path
 
