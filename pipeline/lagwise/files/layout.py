@@ -130,7 +130,7 @@ class Layout:
             if policy.slate_size:
                 yield "slate", "json"
             for field, (dtype, _) in policy.logged.items():
-                yield field, "text" if dtype in ("text", "own arm") else "number"
+                yield field, "text" if dtype == "own arm" else "number"
 
     def _chosen_features(self, table: Table) -> dict[str, Place]:
         places = {}

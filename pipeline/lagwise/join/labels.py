@@ -1,8 +1,11 @@
 """Labelled impressions as named columns, for `NAME.outcomes` and for `--outcomes`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from lagwise.config.schema import Experiment
@@ -13,6 +16,7 @@ from lagwise.rows import MICROS, Array, Bucket
 from lagwise.wire.mapping import FEATURE
 
 OTHER = "other"
+ROWS_AT_ONCE = 2048  # as Python objects
 ARM_FEATURE = "arm_features."
 # The type of each column that every experiment has.
 COLUMNS: dict[str, type] = {
@@ -44,7 +48,7 @@ def outcome_types(experiments: Iterable[Experiment]) -> dict[str, type]:
             types[FEATURE + name] = str if text else float
         types |= {ARM_FEATURE + name: float for name in policy.arm_features.names}
         for field, (dtype, _) in policy.logged.items():
-            types[field] = str if dtype == "text" else float if np.dtype(dtype).kind == "f" else int
+            types[field] = float if np.dtype(dtype).kind == "f" else int
     return types
 
 
@@ -71,17 +75,48 @@ def outcome_columns(labelled: Labelled) -> dict[str, list[Any]]:
     }
     columns |= _features(FEATURE, policy.features, rows["x"], rows["blind"])
     columns |= _features(ARM_FEATURE, policy.arm_features, rows["z"], rows["blind"])
-    for field, (dtype, _) in policy.logged.items():
-        column = rows[field]
-        columns[field] = (
-            _texts(column) if dtype == "text" else _unless(np.isnan(column), _as_written(column))
-        )
+    for field in policy.logged:
+        columns[field] = _unless(np.isnan(rows[field]), _as_written(rows[field]))
     return columns
 
 
 def outcome_rows(labelled: Labelled) -> list[dict[str, Any]]:
     columns = outcome_columns(labelled)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def outcome_records(labelled: Labelled) -> list[tuple[bytes, bytes]]:
+    """Keys and JSON. A revised outcome has the key of the one that it replaces."""
+    records: list[tuple[bytes, bytes]] = []
+    places = np.arange(len(labelled.outcomes.rows)) // ROWS_AT_ONCE
+    for place in np.unique(places):
+        columns = outcome_columns(
+            replace(labelled, outcomes=labelled.outcomes.where(places == place))
+        )
+        keys = columns["id"]
+        if "place" in (labelled.outcomes.rows.dtype.names or ()):  # a slate has a row for each arm
+            keys = list(map("{}/{}".format, keys, columns["arm"]))
+        records += zip(map(str.encode, keys), _json_objects(columns), strict=True)
+    return records
+
+
+def _json_objects(columns: dict[str, list[Any]]) -> list[bytes]:
+    """By way of structs, which are twice as quick as dicts but take no key that needs escapes."""
+    keys = [
+        name if name.isprintable() and not {*name} & {*'"\\'} else f"#{n}"
+        for n, name in enumerate(columns)
+    ]
+    lines = msgspec.json.Encoder().encode_lines(map(_struct(tuple(keys)), *columns.values()))
+    for key, name in zip(keys, columns, strict=True):
+        if key != name:
+            lines = lines.replace(b',"%b":' % key.encode(), b",%b:" % msgspec.json.encode(name))
+    return lines.splitlines()
+
+
+@lru_cache(maxsize=256)
+def _struct(keys: tuple[str, ...]) -> type[msgspec.Struct]:
+    fields = {f"field_{place}": key for place, key in enumerate(keys)}
+    return msgspec.defstruct("Outcome", list(fields), rename=fields, gc=False)
 
 
 def _features(prefix: str, features: Features, x: Array, blind: Array) -> dict[str, list[Any]]:

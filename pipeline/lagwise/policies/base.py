@@ -58,8 +58,8 @@ class Policy(ABC, Generic[OptionsT]):
     """Raise `UsageError` from `__init__` to refuse an experiment."""
 
     options_type: type[OptionsT]
-    # Extra fields of the impression that the statistics read: name to numpy type (or "text") and
-    # the number that stands for "not sent". "own arm" keeps whether it names the impression's arm.
+    # Extra fields of the impression that the statistics read: name to numpy type and the
+    # number that stands for "not sent". "own arm" keeps whether it names the impression's arm.
     logged: ClassVar[Mapping[str, tuple[str, float]]] = {}
     # It learns from features, so impressions without them do not train it.
     contextual = False

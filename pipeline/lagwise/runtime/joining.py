@@ -5,12 +5,10 @@ import logging
 import msgspec
 
 from lagwise.config.schema import Config
-from lagwise.join.labels import outcome_rows
+from lagwise.join.labels import outcome_records
 from lagwise.join.rejects import Reject, place_of
 from lagwise.join.shard import Shard
 from lagwise.join.tracing import trace
-from lagwise.join.transitions import Labelled
-from lagwise.policies import policy_for
 from lagwise.runtime.logs import Logs, Partition, Record
 from lagwise.runtime.runner import Runner
 from lagwise.storage.blobs import Store
@@ -48,7 +46,7 @@ class ShardRunner(Runner):
             await self.logs.append(Partition(self.topics.rejects, 0), rejects)
         for labelled in output.labelled:
             partition = Partition(self.topics.outcomes, self.log.number)
-            await self.logs.append(partition, _outcome_records(labelled))
+            await self.logs.append(partition, outcome_records(labelled))
 
     async def _answer(self, offset: int, inquiry: Inquiry) -> None:
         try:
@@ -80,15 +78,3 @@ def _reject_record(reject: Reject) -> Record:
         "value_base64": reject.excerpt or None,
     }
     return f"{reject.source}/{reject.offset}/{body['kind']}".encode(), msgspec.json.encode(body)
-
-
-def _outcome_records(labelled: Labelled) -> list[Record]:
-    """A revised outcome has the key of the one that it replaces."""
-    slates = policy_for(labelled.ledger.plan.model.experiment).slate_size
-    return [
-        (
-            f"{row['id']}/{row['arm']}".encode() if slates else row["id"].encode(),
-            msgspec.json.encode(row),
-        )
-        for row in outcome_rows(labelled)
-    ]

@@ -8,6 +8,9 @@ import numpy as np
 
 from lagwise.rows import Array, narrowed, opaque
 
+# A pool that is large anyway gets room never to move again. A small one does not, as numpy has
+# large arrays backed by huge pages.
+HUGE_PAGE_BYTES = 2 * 2**20
 SPARE_BYTES = 128 * 2**20
 
 
@@ -73,7 +76,9 @@ class RecentRows:
     def _move(self, dtype: np.dtype[np.void], rows: int) -> None:
         """To a new pool. Its spare slots take no memory until they are written."""
         held, size = self._segments(), self._segment_rows
-        spare = max(rows, min(15 * rows, SPARE_BYTES // dtype.itemsize))
+        spare = rows
+        if rows * dtype.itemsize > HUGE_PAGE_BYTES:
+            spare = max(rows, min(31 * rows, SPARE_BYTES // dtype.itemsize))
         self._pool = np.empty(((rows + spare) // size + 1) * size, dtype)
         self._slots, self._free = np.arange(len(held)) * size, []
         for slot, segment in zip(self._slots, held, strict=True):

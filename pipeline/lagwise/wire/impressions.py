@@ -125,8 +125,6 @@ def _logged(
     check: Checker, field: str, kind: str, missing: float, arms: list[str], codes: Array
 ) -> Array:
     """One of the extra fields that a policy reads."""
-    if kind == "text":
-        return check.texts(field, required=False)
     if kind == "own arm":
         names, places = check.labels(field, required=False)
         code = {arm: place for place, arm in enumerate(arms)}
