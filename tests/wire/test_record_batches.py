@@ -6,6 +6,7 @@ import pytest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from lagwise.errors import LagwiseError
+from lagwise.kafka.compression import MAX_BATCH_BYTES
 from lagwise.kafka.packing import pack
 from lagwise.kafka.records import committed
 
@@ -38,7 +39,9 @@ def test_reading_finds_what_aiokafka_finds(seed):
     expected = [(r.offset, r.value) for batch in batches for r in DefaultRecordBatch(batch)]
     expected = expected[rng.randrange(len(expected)) :]
     cut_short = batches[0][: rng.randrange(len(batches[0]))]
-    offsets, values, next_offset = committed(b"".join(batches) + cut_short, [], expected[0][0])
+    offsets, values, next_offset = committed(
+        b"".join(batches) + cut_short, [], expected[0][0], 10**9
+    )
     assert list(zip(offsets.tolist(), values, strict=True)) == expected
     assert (values[-1], next_offset) == (expected[-1][1], first)
 
@@ -46,9 +49,22 @@ def test_reading_finds_what_aiokafka_finds(seed):
 def test_damaged_and_ancient_batches_are_named():
     batch = batch_at(7, [(0, 0, None, b"value", [])])
     with pytest.raises(LagwiseError, match="offset 7 fails its checksum"):
-        committed(batch[:-2] + b"E\0", [], 0)
+        committed(batch[:-2] + b"E\0", [], 0, 1)
     with pytest.raises(LagwiseError, match=r"before Kafka 0\.11"):
-        committed(batch[:16] + b"\1" + batch[17:], [], 0)
+        committed(batch[:16] + b"\1" + batch[17:], [], 0, 1)
+
+
+def test_reading_stops_when_the_room_is_full():
+    data = b"".join(batch_at(n, [(0, 0, None, bytes(1000), [])], compression=4) for n in range(9))
+    offsets, _, next_offset = committed(data, [], 0, room_bytes=2500)
+    assert (offsets.tolist(), next_offset) == ([0, 1, 2], 3)
+
+
+@pytest.mark.parametrize("compression", [1, 3, 4])
+def test_a_batch_that_expands_past_the_limit_is_refused(compression):
+    batch = batch_at(7, [(0, 0, None, bytes(MAX_BATCH_BYTES), [])], compression)
+    with pytest.raises(LagwiseError, match=r"offset 7 .* 32 MiB"):
+        committed(batch, [], 0, 1)
 
 
 @pytest.mark.parametrize("seed", range(5))

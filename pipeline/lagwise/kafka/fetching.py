@@ -26,6 +26,7 @@ MAX_WAIT_MS = 1000
 # A fetch may end in half a batch, which is wasted, and batches can take a megabyte.
 PARTITION_BYTES = 4 * 2**20
 FETCH_BYTES = 6 * 2**20
+DECOMPRESSED_BYTES = 2 * FETCH_BYTES  # the rest is fetched again
 METADATA_AGE_MS = 5000
 RETRY_S = 0.2
 
@@ -86,7 +87,7 @@ class KafkaSources:
                 if (leader := self._leader(partition)) is not None:
                     [(_, [(_, code, *_, data)])] = (await self._client.send(leader, request)).topics
                     if not errors.for_code(code).retriable:
-                        offsets, values, _ = committed(data or b"", [], offset)
+                        offsets, values, _ = committed(data or b"", [], offset, 1)
                         return values[0] if values and offsets[0] == offset else None
             await self._back_off()
 
@@ -125,7 +126,7 @@ class KafkaSources:
         except errors.KafkaError:
             await self._back_off()
             return []
-        fetched, failed = [], False
+        fetched, failed, room_bytes = [], False, DECOMPRESSED_BYTES
         for topic, partitions in response.topics:
             for number, code, end_offset, _, _, aborted, *_, data in partitions:
                 partition = Partition(topic, number)
@@ -133,7 +134,13 @@ class KafkaSources:
                     await self._check(partition, asked[partition], errors.for_code(code))
                     failed = True
                 else:
-                    records = committed(data or b"", aborted or [], asked[partition])
+                    try:
+                        records = committed(
+                            data or b"", aborted or [], asked[partition], room_bytes
+                        )
+                    except LagwiseError as error:
+                        raise LagwiseError(f"{partition}: {error}") from None
+                    room_bytes -= len(records[1].data)
                     fetched.append(Fetched(partition, *records, end_offset, asked_ms))
         if failed:
             await self._back_off()

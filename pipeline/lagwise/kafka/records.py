@@ -5,18 +5,18 @@ byte, lowest first.
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import repeat
 from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
-from aiokafka import codec
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.util import decode_varint_py
 
 from lagwise.errors import LagwiseError
+from lagwise.kafka.compression import decompressed
 from lagwise.rows import Array, number_column
 from lagwise.wire.values import Values
 
@@ -25,9 +25,6 @@ from lagwise.wire.values import Values
 _START = struct.Struct(">qi4xb")
 _HEADER = struct.Struct(">17xI36xi")
 _LENGTH_END, _CHECKSUM_END = 12, 21
-_DECOMPRESS: dict[int, Callable[[bytes], bytes]] = dict(
-    enumerate((codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode), 1)
-)
 # A record's size with its length, by its first two bytes; 0 if the length takes more than two.
 _SIZES = [[1 + first // 2] * 256 for first in range(128)] + [
     [2 + low // 2 + 64 * high for high in range(128)] + [0] * 128 for low in range(128)
@@ -38,17 +35,20 @@ class _Batch(NamedTuple):
     header: DefaultRecordBatch
     first: int
     size: int  # in records
-    body: memoryview
+    body: bytes | memoryview
 
 
 def committed(
-    data: bytes, aborted: list[tuple[int, int]], offset: int
+    data: bytes, aborted: list[tuple[int, int]], offset: int, room_bytes: int
 ) -> tuple[Array, Values, int]:
     """The offsets and values from `offset` on, and the offset after them. `aborted` has the
-    producer and first offset of each transaction that was."""
+    producer and first offset of each transaction that was. It stops once the batches, when
+    decompressed, have filled the room."""
     kept, next_offset = [], offset
     aborted, aborting = sorted(aborted, key=lambda pair: -pair[1]), set()
     for batch in _batches(data):
+        if room_bytes <= 0:
+            break
         header = batch.header
         while aborted and aborted[-1][1] < header.next_offset:
             aborting.add(aborted.pop()[0])
@@ -56,7 +56,9 @@ def committed(
             if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in header):
                 aborting.discard(header.producer_id)
         elif not (header.is_transactional and header.producer_id in aborting):
-            kept.append(batch)
+            body = decompressed(header.compression_type, batch.body, batch.first)
+            kept.append(batch._replace(body=body))
+            room_bytes -= len(body)
         next_offset = max(next_offset, header.next_offset)
     offsets, values = _records(kept)
     unread = slice(offsets.searchsorted(offset), None)
@@ -86,7 +88,7 @@ def _records(batches: list[_Batch]) -> tuple[Array, Values]:
     counts = [batch.size for batch in batches]
     if not any(counts):
         return np.zeros(0, np.int64), Values.of([])
-    data = b"".join(_decompressed(batch) for batch in batches if batch.size)
+    data = b"".join(batch.body for batch in batches)
     # Only the lengths must be read one after another.
     at, sizes = 0, _SIZES
     ends = [
@@ -102,12 +104,6 @@ def _records(batches: list[_Batch]) -> tuple[Array, Values]:
     cursor.at += key_sizes.clip(0)
     value_sizes = cursor.read()
     return offsets, Values(data, cursor.at, value_sizes)
-
-
-def _decompressed(batch: _Batch) -> bytes | memoryview:
-    if compression := batch.header.compression_type:
-        return _DECOMPRESS[compression](bytes(batch.body))
-    return batch.body
 
 
 def _long_size(data: bytes, start: int) -> int:
