@@ -11,9 +11,8 @@ def test_outcome_records_hold_any_feature_name_and_id(monkeypatch):
     experiment = {"arms": ["a", "b"], "policy": "linucb", "features": features, "window": "1s"}
     pipeline = LocalPipeline(config_from({"name": "shop", "experiments": {"home": experiment}}))
     ids = [',"#15":', "two\nlines\r", "plain"]
-    pipeline.feed(
-        impressions=[{"id": n, "ts": 0, "arm": "a", "context": [1, 2, 3, 4]} for n in ids]
-    )
+    columns = {"id": ids, "ts": [0] * 3, "arm": ["a"] * 3, "context": [[1, 2, 3, 4]] * 3}
+    pipeline.feed("impressions", columns)
     [labelled] = pipeline.shard.labelled()
     records = labels.outcome_records(labelled)
     assert [key.decode() for key, _ in records] == ids

@@ -99,7 +99,7 @@ def test_both_ways_give_one_batch(kind, make, nested, key, monkeypatch):
     for seed in range(400):
         records = stream(random.Random(seed), make, nested)
         assert routed(records, 1) == routed(records, 10**9), seed
-        in_place += router._decoders[kind]._in_place(Values.of(records)) is not None
+        in_place += router._decoders[kind]._read_in_place(Values.of(records)) is not None
     assert 150 < in_place < 350
 
 

@@ -14,10 +14,10 @@ from lagwise.wire.events import EventDecoder
 from lagwise.wire.validation import BatchBuilder
 from lagwise.wire.values import Values
 
-# This many records stay in the CPU's cache until they are columns.
-# Each experiment in a chunk is checked apart, so with several the chunks are longer.
-CHUNK_EVENTS = 4096
-MAX_CHUNK_EVENTS = 8 * CHUNK_EVENTS
+# As Python objects, this many events stay in the CPU's cache until they are columns; read in place,
+# twice as many. Each experiment in a chunk is checked apart, so with several the chunks are longer.
+CHUNK_EVENTS = 2048
+MAX_CHUNK_EVENTS = 16 * CHUNK_EVENTS
 # Decoded, a record can take ninety times its bytes, so a chunk of larger ones is halved.
 MEAN_EVENT_BYTES = 512
 EXCERPT_BYTES = 4096
@@ -27,12 +27,13 @@ class Router:
     def __init__(self, config: Config, plan: Plan) -> None:
         self.config = config
         self.builder = BatchBuilder(plan)
-        self._chunk = min(CHUNK_EVENTS * max(len(plan.experiments) // 4, 1), MAX_CHUNK_EVENTS)
         logged = sorted({name for p in self.builder.policies.values() for name in p.logged})
         self._decoders = {
             kind: EventDecoder(kind, config.source(kind), logged if kind == "impressions" else ())
             for kind in KINDS
         }
+        scale = max(len(plan.experiments) // 4, 1) * (1 + self._decoders["impressions"].in_place)
+        self._chunk = min(CHUNK_EVENTS * scale, MAX_CHUNK_EVENTS)
 
     def add(
         self, fetched: Sequence[Fetched], now_ms: int, first_code: int = 0

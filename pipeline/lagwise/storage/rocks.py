@@ -22,6 +22,7 @@ from lagwise.storage.blobs import HEADER_BYTES, page_size
 # Two families of keys: b + blob key holds its header and page count, p + key + number a page.
 _BLOB, _PAGE, _OFFSET = b"b", b"p", b"o"
 RECLAIM_PAGES, RECLAIM_SHARE = 1000, 1 / 8
+WRITE_BUFFER_BYTES = 8 * 2**20
 _BLOCK_CACHE = Cache(16 * 2**20)
 
 
@@ -33,7 +34,7 @@ def _options() -> Options:
     table.set_cache_index_and_filter_blocks(True)
     options.set_block_based_table_factory(table)
     options.set_compression_type(DBCompressionType.none())
-    options.set_write_buffer_size(8 * 2**20)
+    options.set_write_buffer_size(WRITE_BUFFER_BYTES)
     # Pages go to blob files, which compaction never rewrites: it only drops them once unused.
     options.set_enable_blob_files(True)
     options.set_min_blob_size(512)
@@ -107,7 +108,10 @@ class RocksStore:
                         batch.delete(_page_key(key, page))
             if offset is not None:
                 batch.put(_OFFSET, b"%d" % offset)
+            large = batch.size_in_bytes() > WRITE_BUFFER_BYTES
             self._db.write(batch, self._unlogged)
+            if large:  # or it would stay in memory until the next write
+                self._db.flush(wait=False)
             self._reclaim()
 
     def close(self) -> None:

@@ -43,8 +43,8 @@ class EventDecoder:
             for name, ways in paths.items()
         }
         self._format = "input for the decoder" if source.decoder else source.format
-        plain = self._format == "msgpack" and not self._where and _are_plain(self._fields)
-        self._plain_leaves = leaves if plain else None
+        self.in_place = self._format == "msgpack" and not self._where and _are_plain(self._fields)
+        self._leaves = leaves
         self._transcode = None
         if source.decoder or source.format not in ("msgpack", "json"):
             from lagwise.formats import transcoder
@@ -55,7 +55,7 @@ class EventDecoder:
 
     def decode(self, values: Sequence[bytes | None]) -> Decoded:
         values, places = Values.of(values), np.arange(len(values))
-        if len(values) >= LEAST_RECORDS and (columns := self._in_place(values)) is not None:
+        if len(values) >= LEAST_RECORDS and (columns := self._read_in_place(values)) is not None:
             return Decoded(columns, places, {})
         events, failures = self._events(values)
         if failures:
@@ -66,15 +66,15 @@ class EventDecoder:
                 events, places = list(compress(events, wanted.tolist())), places[wanted]
         return Decoded(FieldColumns(events, self._fields), places, failures)
 
-    def _in_place(self, values: Values) -> dict[str, Any] | None:
+    def _read_in_place(self, values: Values) -> dict[str, Any] | None:
         """The columns, if all the records are sound and share a layout."""
         sizes = values.sizes
-        if self._plain_leaves is None or not 0 < sizes.min() <= sizes.max() <= MAX_EVENT_BYTES:
+        if not self.in_place or not 0 < sizes.min() <= sizes.max() <= MAX_EVENT_BYTES:
             return None
         try:
             records = Records(values)
             self._decode(records.fullest)
-            found = records.columns(self._plain_leaves)
+            found = records.columns(self._leaves)
         except (*_UNREADABLE, IndexError):
             return None
         ways = [(name, p) for name, field in self._fields.items() for p in field.ways if p in found]
