@@ -16,6 +16,7 @@ QUICK = {
 }
 LONG = {
     "shapes": "speed:shapes",
+    "policies": "speed:policies",
     "mapping": "speed:mapping",
     "peers": "speed:peers",
     "scenarios": "commands:scenarios",

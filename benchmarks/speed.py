@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.peers import PEERS, Job, kafka_streams
-from benchmarks.worker import lagwise
+from benchmarks.worker import lagwise, lagwise_by_cpu
 from benchmarks.workload import Workload
 from lagwise.broker import LocalBroker
 
@@ -25,6 +25,9 @@ SHAPES = {
     "20 arms, 64 features": replace(BASE, features=64, impressions=1_000_000),
     "1,000 arms, 64 features": replace(BASE, arms=1000, features=64, impressions=1_000_000),
     "50 experiments": replace(BASE, experiments=50),
+    "optional fields, named features": replace(BASE, layout="uneven"),
+    "keys in any order": replace(BASE, layout="shuffled"),
+    "lz4": replace(BASE, compression="lz4"),
     "1 partition": replace(BASE, partitions=1),
     "64 partitions": replace(BASE, partitions=64),
     "every impression converts": replace(BASE, conversion_rate=1.0),
@@ -95,13 +98,13 @@ def policies() -> Rows:
     for workload, experiments in POLICIES.items():
         with filled(workload) as job:
             for name, settings in experiments.items():
-                yield {"workload": name, **asdict(lagwise(job, {"policy": name} | settings))}
+                yield {"workload": name, **lagwise_by_cpu(job, {"policy": name} | settings)}
 
 
 def shapes() -> Rows:
-    yield from policies()
     with filled(BASE) as job:
-        yield {"workload": "outcomes on", **asdict(lagwise(job, outcomes=True))}
+        yield {"workload": "as in the headline", **lagwise_by_cpu(job)}
+        yield {"workload": "outcomes on", **lagwise_by_cpu(job, outcomes=True)}
     for name, workload in SHAPES.items():
         with filled(workload) as job:
-            yield {"workload": name, **asdict(lagwise(job))}
+            yield {"workload": name, **lagwise_by_cpu(job)}

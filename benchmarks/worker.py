@@ -107,15 +107,31 @@ def rate(reports: list[Report], first_event: float, last_event: float) -> float:
     return 1000 * (events_read(last) - events_read(first)) / max(last_ms - first_ms, 1)
 
 
-def lagwise(job: Job, experiment: dict[str, Any] | None = None, **join: Any) -> Result:
+def lagwise(job: Job) -> Result:
+    with _finished(job, fresh_table(job)) as (worker, reports, _):
+        events_per_s = rate(reports, job.totals.events / 3, job.totals.events)
+        return Result(events_per_s, job.totals.joined, peak_memory_mib(worker.process.pid))
+
+
+def lagwise_by_cpu(job: Job, experiment: dict[str, Any] | None = None, **join: Any) -> Report:
+    """Over the whole run but its start-up. Large models report too seldom to be timed by that."""
+    with _finished(job, fresh_table(job, experiment, **join)) as (worker, _, cpu_s):
+        peak_mib = peak_memory_mib(worker.process.pid)
+        return {"events_per_cpu_s": job.totals.events / cpu_s, "peak_memory_mib": peak_mib}
+
+
+@contextmanager
+def _finished(job: Job, table: dict[str, Any]) -> Iterator[tuple[Running, list[Report], float]]:
+    """A worker that has reached the right totals, its reports, and its CPU time since restoring."""
     pin_broker(job.broker.pid)
-    total = job.totals.events
     with (
         tempfile.TemporaryDirectory(prefix="lagwise-bench-") as scratch,
-        running(fresh_table(job, experiment, **join), Path(scratch)) as worker,
+        running(table, Path(scratch)) as worker,
     ):
-        reports = worker.reports_until(lambda report: events_read(report) >= total, job.timeout_s)
+        while "restored" not in worker.log.read_text() and worker.process.poll() is None:
+            time.sleep(0.01)
+        started_s = worker.cpu_s()
+        reports = worker.reports_until(lambda r: events_read(r) >= job.totals.events, job.timeout_s)
         if (found := Totals.of_report(reports[-1])) != job.totals:
             raise LagwiseError(f"wrong totals: {found} in place of {job.totals}")
-        peak_mib = peak_memory_mib(worker.process.pid)
-        return Result(rate(reports, total / 3, total), found.joined, peak_mib)
+        yield worker, reports, worker.cpu_s() - started_s

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from random import Random
 from typing import Any, Literal
 
 import msgspec
@@ -87,6 +88,10 @@ class Workload:
     hot_user_share: float = 0.0
     seed: int = 0
     family: Literal["arms", "journeys", "incentives", "slates"] = "arms"
+    # Uneven impressions have optional fields of any length, and a context by feature name.
+    # Shuffled ones have their keys in any order, as Go writes a map.
+    layout: Literal["even", "uneven", "shuffled"] = "even"
+    compression: str = "none"
 
     @property
     def logging(self) -> Arms:
@@ -133,11 +138,12 @@ class Workload:
         for creation in admin.create_topics(topics).values():
             creation.result()
         for kind, records in streams.items():
+            encode, laid_out = msgspec.msgpack.encode, records
             if self.format == "nested-json":
-                nested = _nest(records, NESTED_FIELDS[kind])
-                _produce(brokers, f"{name}.{kind}", nested, msgspec.json.Encoder())
-            else:
-                _produce(brokers, f"{name}.{kind}", records, msgspec.msgpack.Encoder())
+                encode, laid_out = msgspec.json.encode, _nest(records, NESTED_FIELDS[kind])
+            elif self.layout != "even" and kind == "impressions":
+                laid_out = _vary(records, self.layout, Random(self.seed))
+            _produce(brokers, f"{name}.{kind}", laid_out, encode, self.compression)
         os.sync()  # or writing them to disk would slow whichever system is timed first
         return traffic.totals()
 
@@ -235,7 +241,20 @@ def _nest(records: Iterable[Record], fields: dict[str, str]) -> Iterator[Record]
         yield key, ts, nested
 
 
-def _produce(brokers: str, topic: str, records: Iterable[Record], encoder: Any) -> None:
+def _vary(records: Iterable[Record], layout: str, random: Random) -> Iterator[Record]:
+    for key, ts, event in records:
+        if layout == "shuffled":
+            yield key, ts, dict(random.sample(list(event.items()), len(event)))
+            continue
+        extras = {"user": f"u{random.getrandbits(20)}", "url": "/p" * random.randrange(1, 40)}
+        present = {field: value for field, value in extras.items() if random.random() < 0.7}
+        named = {f"x{number}": value for number, value in enumerate(event["context"])}
+        yield key, ts, event | {"context": named} | present
+
+
+def _produce(
+    brokers: str, topic: str, records: Iterable[Record], encode: Any, compression: str
+) -> None:
     failures = []
     producer = Producer(
         {
@@ -244,13 +263,14 @@ def _produce(brokers: str, topic: str, records: Iterable[Record], encoder: Any) 
             "partitioner": "murmur2_random",
             "enable.idempotence": True,
             "linger.ms": 50,
+            "compression.type": compression,
             "delivery.report.only.error": True,
             "on_delivery": lambda error, _: failures.append(error),
             "log_level": 3,
         }
     )
     for key, ts, event in records:
-        value = encoder.encode(event)
+        value = encode(event)
         while True:
             try:
                 producer.produce(topic, value, key, timestamp=ts)
