@@ -88,13 +88,15 @@ class Features:
         if isinstance(contexts, np.ndarray) and contexts.dtype.kind in "fiub":
             return contexts if contexts.shape == (count, width) else None
         try:
+            if isinstance(contexts, np.ndarray) and contexts.dtype.names:
+                return np.array([contexts[name] for name in self.names], np.float64).T
             shapes = set(map(type, contexts))
             if shapes == {dict} and width > 1:
                 contexts = map(itemgetter(*self.names), contexts)
             elif shapes != {list} or set(map(len, contexts)) != {width}:
                 return None
             return number_column(list(chain.from_iterable(contexts))).reshape(count, width)
-        except (KeyError, TypeError, OverflowError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             return None
 
     def design(self, x: Array) -> Array:

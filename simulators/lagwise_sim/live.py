@@ -27,7 +27,8 @@ from lagwise.durations import wall_ms
 from lagwise.errors import LagwiseError
 from lagwise.kafka.control import read_report
 from lagwise.serving.client import Client
-from lagwise.wire.columns import FUTURE_MS, Columns
+from lagwise.wire.columns import Columns
+from lagwise.wire.scalars import FUTURE_MS
 from lagwise_sim.recording import rows_of
 from lagwise_sim.runner import Progress, Run, play
 from lagwise_sim.site import Answer, Desk, Question, Site

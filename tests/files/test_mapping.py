@@ -9,8 +9,9 @@ import pytest
 from lagwise.config.loading import config_from
 from lagwise.config.schema import Source
 from lagwise.errors import UsageError
-from lagwise.wire.columns import Checker, as_time
+from lagwise.wire.columns import Checker
 from lagwise.wire.events import EventDecoder
+from lagwise.wire.scalars import as_time
 
 FEATURES = {"experiments": {"home": {"features": ["age", "device"]}}}
 

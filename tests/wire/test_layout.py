@@ -24,6 +24,7 @@ ODD += [[], [1, 2.5], [0.5] * 3, [0.5] * 20, {}, {"u": 1.0, "v": 2}, {1: 2}, [[0
 
 
 def impression(rng, nested):
+    named = {"v": rng.choice([0, 7, -7, 200, -200, 2**29, 2**31]), "u": rng.random(), "other": 1}
     event = {
         "id": rng.choice(["i", "ü", "long-" * 8]) + str(rng.randrange(10**4)),
         "ts": START_MS + rng.randrange(1000),
@@ -31,7 +32,7 @@ def impression(rng, nested):
         "user": rng.choice([f"u{rng.randrange(999)}", "v" * 40]),
         "arm": rng.choice(["a", "banner", "b"]),
         "propensity": rng.random(),
-        "context": [rng.random(), rng.random()],
+        "context": named if nested else [rng.random(), rng.random()],
         "version": rng.choice([3, 300, 2**40]),
         "bucket": "random",
         "url": "/" * rng.choice([3, 40, 300]),
@@ -96,11 +97,11 @@ def test_both_ways_give_one_batch(kind, make, nested, key, monkeypatch):
         listed = [str([list(row) for row in each.tolist()]) for each in rows if each is not None]
         return listed, [block.arms for block in batch.impressions], codec.encode(batch.invalid)
 
-    for seed in range(400):
+    for seed in range(600):
         records = stream(random.Random(seed), make, nested)
         assert routed(records, 1) == routed(records, 10**9), seed
         in_place += router._decoders[kind]._read_in_place(Values.of(records)) is not None
-    assert 150 < in_place < 350
+    assert 200 < in_place < 550
 
 
 def test_left_out_fields_and_uneven_values_still_fit():
@@ -108,7 +109,8 @@ def test_left_out_fields_and_uneven_values_still_fit():
     records = Records(Values.of(list(map(msgpack.packb, events))))
     columns = records.columns({("a",): Text, ("b",): list | None, ("n",): int, ("z",): int})
     assert columns.pop(("a",)).tolist() == [b"x", b"longer", b""]
-    assert columns == {("b",): [None, [0.5, 1.5], None], ("n",): [1, 70_000, -3]}
+    assert columns.pop(("n",)).tolist() == [1, 70_000, -3]
+    assert columns == {("b",): [None, [0.5, 1.5], None]}
 
 
 def test_labels_that_share_a_hash_stay_apart(monkeypatch):

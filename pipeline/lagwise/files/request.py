@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lagwise.config.schema import KINDS, Config, Kind
 from lagwise.errors import UsageError
-from lagwise.wire.columns import NS_PER_UNIT
+from lagwise.wire.scalars import NS_PER_UNIT
 
 MAX_FILES = 10_000
 

@@ -7,7 +7,7 @@ import duckdb
 from lagwise.durations import wall_ms
 from lagwise.errors import UsageError
 from lagwise.files.database import Database, summary
-from lagwise.wire.columns import EARLIEST_MS, FUTURE_MS, NS_PER_UNIT, TOO_EARLY_MS, likely_unit
+from lagwise.wire.scalars import EARLIEST_MS, FUTURE_MS, NS_PER_UNIT, TOO_EARLY_MS, likely_unit
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 ZONED_CLOCKS = (" %H:%M:%S %z", " %H:%M:%S.%f %z", " %H:%M:%S%z", " %H:%M:%S %Z")

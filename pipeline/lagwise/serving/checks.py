@@ -10,7 +10,7 @@ import numpy as np
 from lagwise.config.schema import MAX_TEXT_BYTES, Source
 from lagwise.durations import instant_ms
 from lagwise.errors import UsageError
-from lagwise.wire.columns import FUTURE_MS, as_number, as_text, as_time
+from lagwise.wire.scalars import FUTURE_MS, as_number, as_text, as_time
 
 Id = str | int
 Time = int | float | str | datetime

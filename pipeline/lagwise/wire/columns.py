@@ -1,7 +1,6 @@
 """Checks the fields of many events at once, remembering what is wrong with each event."""
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -12,19 +11,23 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lagwise.config.schema import MAX_TEXT_BYTES, Source
-from lagwise.durations import EPOCH, UNITS_MS, format_instant, instant_ms
+from lagwise.durations import EPOCH, instant_ms
 from lagwise.rows import Array, hashes, number_column
+from lagwise.wire.scalars import (
+    EARLIEST_MS,
+    FUTURE_MS,
+    NS_PER_UNIT,
+    TOO_EARLY_MS,
+    absence,
+    as_number,
+    as_text,
+    as_time,
+)
 
 # Events as a column for each field. None is a missing value, and a column may be left out.
-# An array of bytes is text that is known to be UTF-8 with no NULs.
+# An array of bytes is text that is known to be UTF-8 with no NULs; one of records
+# is maps of numbers.
 Columns: TypeAlias = Mapping[str, Sequence[Any] | Array]
-
-FUTURE_MS = UNITS_MS["h"]
-EARLIEST_MS = instant_ms(datetime(1, 1, 2))
-NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-# Read in too small a unit, a time of this century falls in early 1970, but not in its first days.
-# Small numbers are left alone: logs that count from 0 are real.
-TOO_EARLY_MS = range(10**9, 4 * 10**9)
 
 
 class Checker:
@@ -67,13 +70,15 @@ class Checker:
             return [None] * self.count
         if (texts := self._ready_texts(field)) is not None:
             return [text.decode() or None for text in texts.tolist()]
+        if isinstance(column, np.ndarray) and (names := column.dtype.names):
+            return [dict(zip(names, row, strict=True)) for row in column.tolist()]
         return column if isinstance(column, list) else np.asarray(column).tolist()
 
     def texts(self, field: str, required: bool = True) -> Array:
         """UTF-8, with integers spelled out; empty where an optional field is missing."""
         ready = self._ready_texts(field)
         if ready is not None and ready.itemsize <= MAX_TEXT_BYTES:
-            self.refuse(required & (ready.view(np.uint8)[:: ready.itemsize] == 0), _missing(field))
+            self.refuse(required & (ready.view(np.uint8)[:: ready.itemsize] == 0), absence(field))
             return ready
         values = self.values(field)
         if not required and values.count(None) == self.count:
@@ -228,77 +233,7 @@ def _distinct_texts(texts: Array) -> tuple[list[Any], Array]:
     return list(map(bytes.decode, texts[firsts[order]].tolist())), order.argsort().take(codes)
 
 
-def _missing(field: str) -> str:
-    return f"`{field}` is missing or empty"
-
-
-def as_text(field: str, value: object, required: bool = True) -> bytes:
-    if value is None or value == "":
-        if required:
-            raise ValueError(_missing(field))
-        return b""
-    if isinstance(value, bool) or not isinstance(value, str | int):
-        raise ValueError(f"`{field}` must be a string or an integer, not {value!r:.40}")
-    text = str(value).encode()
-    if len(text) > MAX_TEXT_BYTES or 0 in text:
-        raise ValueError(f"`{field}` must take at most {MAX_TEXT_BYTES} bytes, none of them NUL")
-    return text
-
-
 def _plain_bytes(value: object) -> bytes:
     if type(value) is not int:
         raise TypeError
     return b"%d" % value
-
-
-def as_number(field: str, value: object, missing: float | None, limit: float) -> float:
-    if value is None:
-        if missing is None:
-            raise ValueError(f"`{field}` is missing")
-        return missing
-    if not isinstance(value, int | float) or not abs(value) <= limit:
-        raise ValueError(f"`{field}` must be a finite number within ±{limit:g}, not {value!r:.40}")
-    return value
-
-
-def as_time(value: object, source: Source, latest_ms: int, now_ms: int | None) -> int:
-    if isinstance(value, str):
-        ts = _parse_time(value, source.time_format)
-    elif isinstance(value, int | float) and abs(value) < 1e30:
-        ts = _in_ms(value, source.time_unit)
-        suspect = ts > latest_ms or (now_ms is not None and ts in TOO_EARLY_MS)
-        if suspect and (unit := likely_unit(value, latest_ms)):
-            raise ValueError(
-                f"`ts` {value} is not a recent time in {source.time_unit}: "
-                f'it looks like {unit}, so set time_unit = "{unit}"'
-            )
-    else:
-        raise ValueError(f"`ts` must be a number or an ISO 8601 time, not {value!r:.40}")
-    if ts > latest_ms:
-        raise ValueError(f"`ts` {value!r} is over an hour in the future: check the sender's clock")
-    if ts < EARLIEST_MS:
-        raise ValueError(f"`ts` {value!r} is before {format_instant(EARLIEST_MS)}")
-    return ts
-
-
-def _parse_time(text: str, time_format: str | None) -> int:
-    try:
-        if time_format:
-            return instant_ms(datetime.strptime(text, time_format))
-        return instant_ms(datetime.fromisoformat(text))
-    except (ValueError, OverflowError):
-        wanted = f"in the form {time_format}" if time_format else "ISO 8601: set time_format"
-        raise ValueError(f"`ts` {text!r:.40} is not {wanted}") from None
-
-
-def _in_ms(value: float, unit: str) -> int:
-    if isinstance(value, int):
-        return value * NS_PER_UNIT[unit] // 10**6
-    # To the microsecond first, or 1700000000.001 s would fall just short of its millisecond.
-    return math.floor(round(value * (NS_PER_UNIT[unit] / 10**6), 3))
-
-
-def likely_unit(value: float, latest_ms: int) -> str | None:
-    """The unit that puts a number between 2001 and `latest_ms`."""
-    fitting = (u for u in NS_PER_UNIT if 10**12 <= _in_ms(value, u) <= min(latest_ms, 4 * 10**12))
-    return next(fitting, None)

@@ -17,7 +17,8 @@ from lagwise.rows import (
     integer_type,
     records,
 )
-from lagwise.wire.columns import Checker, as_text
+from lagwise.wire.columns import Checker
+from lagwise.wire.scalars import as_text
 
 BUCKETS = {"": Bucket.LEARNING} | {bucket.name.lower(): bucket for bucket in Bucket}
 

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from lagwise.rows import Array
+from lagwise.rows import Array, records
 from lagwise.wire.mapping import Path, Text
 from lagwise.wire.values import Values
 
@@ -110,21 +110,52 @@ class Records:
 
     def _column(self, path: Path, expected: Any) -> list[Any] | Array:
         starts, ends = self._found[path]
+        if expected is Any and (table := self._table(path)) is not None:
+            return table
+        if (numbers := self._numbers(starts)) is not None:
+            return numbers.astype(type(msgspec.convert(numbers[0].item(), expected)), copy=False)
         markers = self._bytes.take(starts)
-        if expected is Any and path in self._matrices:
-            return self._matrices[path]
-        if markers[0] in _NUMBERS and (markers == markers[0]).all():
-            numbers = _gather(self._data, starts + 1, _NUMBERS[markers[0]])
-            if isinstance(msgspec.convert(numbers[0].item(), expected), float):
-                return numbers.astype(np.float64)
-            if numbers.max() < 2**63:
-                return numbers.astype(np.int64)
         textual = (markers - TEXT <= NIL - TEXT) | (markers == TEXT_8)
         if expected in (Text, str | None) and textual.all():
             return self._texts(starts + 1 + (markers == TEXT_8), ends)
         pieces = map(self._data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
         whole = b"".join([b"\xdd", len(starts).to_bytes(4), *pieces])
         return list(msgspec.msgpack.decode(whole, type=list[expected]))
+
+    def _table(self, path: Path) -> Array | None:
+        """Lists of floats as a matrix, or maps of numbers as records."""
+        if path in self._matrices:
+            return self._matrices[path]
+        columns = {}
+        for inner, (starts, _) in self._found.items():
+            if inner and inner[:-1] == path:
+                numbers = (
+                    self._numbers(starts) if isinstance(inner[-1], str) and inner[-1] else None
+                )
+                if numbers is None:
+                    return None
+                columns[inner[-1]] = numbers
+        return records(**columns) if columns else None
+
+    def _numbers(self, starts: Array) -> Array | None:
+        """If all are integers, or all are floats."""
+        markers = self._bytes.take(starts)
+        # A small integer is its own marker.
+        if not (markers[0] in _NUMBERS or markers.view(np.int8)[0] >= -32):
+            return None
+        sized = np.bincount(markers, minlength=256)[MAP:0xE0].nonzero()[0] + MAP
+        kinds = {_NUMBERS[marker].kind if marker in _NUMBERS else "" for marker in sized.tolist()}
+        floats = kinds == {"f"} and (markers.view(np.int8) < -32).all()
+        if not (floats or kinds <= {"i", "u"}):
+            return None
+        numbers = markers.view(np.int8).astype(np.float64 if floats else np.int64)
+        for marker in sized.tolist():
+            places = (markers == marker).nonzero()[0]
+            found = _gather(self._data, starts[places] + 1, _NUMBERS[marker])
+            if not floats and found.max() >= 2**63:
+                return None
+            numbers[places] = found
+        return numbers
 
     def _texts(self, starts: Array, ends: Array) -> Array:
         """UTF-8, padded with NULs."""

@@ -11,9 +11,9 @@ import numpy as np
 from lagwise.config.schema import Kind, Source
 from lagwise.durations import EPOCH, instant_ms
 from lagwise.errors import UsageError
-from lagwise.wire.columns import NS_PER_UNIT
 from lagwise.wire.events import MAX_EVENT_BYTES
 from lagwise.wire.mapping import FEATURE, FIELDS, choices, field_paths, split_path
+from lagwise.wire.scalars import NS_PER_UNIT
 
 # By lagwise's own field names, with `ts` in milliseconds.
 Event = Mapping[str, Any] | msgspec.Struct
