@@ -10,7 +10,7 @@ help:
 	@echo "make test    lint, type-check and run the tests"
 	@echo "make lint    only lint and type-check"
 	@echo "make soak    run the long tests"
-	@echo "make bench   measure speed, beside other stream processors"
+	@echo "make bench   time every interface, for half an hour; ONLY=headline for one"
 	@echo "make papers  reproduce the papers' results"
 
 demo: .venv/installed
@@ -30,7 +30,7 @@ soak: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(INSTALL) '.[bench]'
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ONLY)
 
 papers: .venv/installed-dev
 	$(BIN)/python -m benchmarks.papers

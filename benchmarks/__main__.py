@@ -4,8 +4,8 @@ import json
 import sys
 from pkgutil import resolve_name
 
-# Each is a function that yields rows. With no names given, the quick ones run.
-QUICK = {
+# Each is a function that yields rows. With no names given, those of the interfaces run.
+INTERFACES = {
     "headline": "speed:headline",
     "freshness": "live:freshness",
     "idle": "live:idle",
@@ -13,13 +13,13 @@ QUICK = {
     "serving": "serving:rows",
     "join": "files:joins",
     "replay-evaluate": "files:others",
-}
-LONG = {
     "shapes": "speed:shapes",
     "policies": "speed:policies",
     "mapping": "speed:mapping",
-    "peers": "speed:peers",
     "scenarios": "commands:scenarios",
+}
+OTHERS = {
+    "peers": "speed:peers",
     "growth": "state:growth",
     "restore": "state:restore",
     "two-workers": "state:two_workers",
@@ -29,8 +29,8 @@ LONG = {
 
 
 def main(names: list[str]) -> None:
-    known = QUICK | LONG
-    names = list(known) if names == ["all"] else names or list(QUICK)
+    known = INTERFACES | OTHERS
+    names = list(known) if names == ["all"] else names or list(INTERFACES)
     if unknown := set(names) - known.keys():
         sys.exit(f"no benchmark is called {min(unknown)}: choose from all, {', '.join(known)}")
     for name in names:
