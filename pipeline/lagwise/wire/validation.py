@@ -26,6 +26,7 @@ from lagwise.wire.feedback import feedback_rows
 from lagwise.wire.impressions import impression_rows
 
 Excerpts = Callable[[int], bytes]
+INVALID_BYTES = 128  # about what an invalid event takes beside its excerpt
 
 
 class BatchBuilder:
@@ -41,7 +42,8 @@ class BatchBuilder:
     @property
     def size_bytes(self) -> int:
         blocks = [*(block.rows for block in self._impressions), *self._feedback]
-        return sum(rows.nbytes for rows in blocks) + sum(len(bad.excerpt) for bad in self._invalid)
+        invalid_bytes = sum(INVALID_BYTES + len(bad.excerpt) for bad in self._invalid)
+        return sum(rows.nbytes for rows in blocks) + invalid_bytes
 
     def take(self, stamp_ms: int, sources: list[str], **rest: Any) -> Batch:
         feedback = concatenate(self._feedback) if self._feedback else None
