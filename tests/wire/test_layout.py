@@ -104,6 +104,18 @@ def test_both_ways_give_one_batch(kind, make, nested, key, monkeypatch):
     assert 200 < in_place < 550
 
 
+@pytest.mark.parametrize("odd", [{"offer_amount": [0.5]}, {"version": -(2**63)}])
+def test_a_wrong_number_in_every_record_is_still_invalid(odd):
+    options = {"incentive": 1.0, "expected_users": 1000}
+    experiment = {"arms": ["a", "b"], "policy": "ucb-list", "options": options, "window": "1s"}
+    config = config_from({"name": "shop", "experiments": {"cart": experiment}})
+    router, count = Router(config, LocalPipeline(config).builder.plan), 1000
+    records = [msgpack.packb({"id": n, "ts": START_MS, "arm": "a"} | odd) for n in range(count)]
+    partition = Partition("shop.impressions", 0)
+    router.add([Fetched(partition, np.arange(count), records, 0, 0, 0)], START_MS)
+    assert len(router.builder.take(0, [str(partition)]).invalid) == count
+
+
 def test_left_out_fields_and_uneven_values_still_fit():
     events = [{"a": "x", "n": 1}, {"a": "longer", "b": [0.5, 1.5], "n": 70_000}, {"n": -3}]
     records = Records(Values.of(list(map(msgpack.packb, events))))

@@ -139,8 +139,10 @@ class Checker:
                 column = number_column(values)
             except (TypeError, OverflowError):
                 column = None
-        if column is not None and (np.abs(column) <= limit).all():
-            return column.astype(np.float64, copy=False)
+        if column is not None and column.ndim == 1:
+            floats = column.astype(np.float64, copy=False)
+            if (np.abs(floats) <= limit).all():
+                return floats
         read = self.each(self.values(field), lambda v: as_number(field, v, missing, limit), 0)
         return np.array(read, np.float64)
 
