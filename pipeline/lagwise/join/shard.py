@@ -146,12 +146,11 @@ class Shard:
             join.waiting.save(),
             join.disowned.save(),
         )
-        return Saved(
-            codec.encode(state), blobs, {key for log in self._logs() for key in log.blob_keys()}
-        )
+        needed = {key for log in self._logs() for key in log.blob_keys()}
+        return Saved(codec.encode(state, compressed=True), blobs, needed)
 
     def load(self, state: bytes) -> None:
-        saved: SavedShard = codec.decode(state, SavedShard)
+        saved: SavedShard = codec.decode(state, SavedShard, compressed=True)
         join = self.join
         self.clock, self.marks, self.newest_ms = saved.clock, saved.marks, saved.newest_ms
         join.sources, join.verdicts, join.closed_ms = saved.sources, saved.verdicts, saved.closed_ms

@@ -30,7 +30,8 @@ class ShardRunner(Runner):
     def report(self, stamp_ms: int) -> bytes:
         """The encoded sums, for `send_update`. They need not wait for a checkpoint."""
         self.reported_offset = self.next_offset
-        return codec.encode(self.shard.report(self.log.number, self.next_offset, stamp_ms))
+        report = self.shard.report(self.log.number, self.next_offset, stamp_ms)
+        return codec.encode(report, compressed=True)
 
     def _stored(self) -> None:
         self.shard.stored()

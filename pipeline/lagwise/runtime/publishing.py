@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 TRIM_AFTER_BYTES = 2**20
 TIMELINE_BYTES_PER_MS = 64
+# A small record may cause a long fit. Charging for the time keeps a replay to a few seconds.
+COST_BYTES_PER_S = 4 * 2**20
 
 
 class SavedPublisher(Struct):
@@ -56,10 +58,11 @@ class PublisherRunner(Runner):
 
     async def _apply(self, offset: int, message: bytes) -> None:
         started = self._cpu_s()
-        update: Update = codec.decode(message, Update)
+        update: Update = codec.decode(message, Update, compressed=True)
         self.publisher.apply(offset, update)
         if isinstance(update, Tick) and self._timeline.due(update.stamp_ms):
             self._timeline.add(update.stamp_ms, measure(self.publisher))
+        self._unsaved_bytes += int((self._cpu_s() - started) * COST_BYTES_PER_S)
         self.news = not (isinstance(update, Tick) and update.sender == self._token)
         if not self.news and (plan := self.publisher.state.plan):
             snapshots = {
@@ -113,9 +116,9 @@ class PublisherRunner(Runner):
 
     def _save(self) -> Saved:
         saved = SavedPublisher(self.publisher.state, self._assembler, self._timeline)
-        return Saved(codec.encode(saved), {}, set())
+        return Saved(codec.encode(saved, compressed=True), {}, set())
 
     def _load(self, state: bytes) -> None:
-        saved: SavedPublisher = codec.decode(state, SavedPublisher)
+        saved: SavedPublisher = codec.decode(state, SavedPublisher, compressed=True)
         self.publisher = Publisher(saved.state, on_error=self._log_error)
         self._assembler, self._timeline = saved.assembler, saved.timeline
