@@ -27,7 +27,8 @@ class _Changelog:
 
 
 class Runner(ABC):
-    """After any exception a runner's state is unknown: drop it, and restore another."""
+    """After any exception a runner's state is unknown: drop it, and restore another. Once a record
+    has failed, every later record and checkpoint raises that failure again."""
 
     def __init__(
         self, config: Config, logs: Logs, store: Store, log: Partition, changelog: str
@@ -42,7 +43,7 @@ class Runner(ABC):
         # Shards fill at one pace. A head start keeps their checkpoints from all falling at once.
         self._unsaved_bytes = config.kafka.checkpoint_bytes * log.number // config.kafka.shards
         self.applying = asyncio.Lock()
-        self._sound = True
+        self._failure: BaseException | None = None  # of a record, which may be half applied
 
     @abstractmethod
     async def _apply(self, offset: int, message: bytes) -> None:
@@ -68,20 +69,24 @@ class Runner(ABC):
 
     async def consume(self, offset: int, record: bytes) -> None:
         async with self.applying:
+            if self._failure:
+                raise self._failure
             if offset != self.next_offset:
                 raise InvariantError(f"{self.log} gave offset {offset}, not {self.next_offset}")
             self.next_offset += 1
-            self._sound = False
-            if (message := self._assembler.add(record)) is not None:
-                await self._apply(offset, message)
-            self._sound = True
+            try:
+                if (message := self._assembler.add(record)) is not None:
+                    await self._apply(offset, message)
+            except BaseException as failure:
+                self._failure = failure
+                raise
         self._unsaved_bytes += max(len(message or b""), RECORD_COST_BYTES)
 
     async def checkpoint(self) -> None:
         """One at a time. Records go on being applied while it is written."""
         async with self.applying:
-            if not self._sound:  # a record failed halfway, and the worker is about to end
-                await asyncio.Future()
+            if self._failure:
+                raise self._failure
             saved, offset, self._unsaved_bytes = self._save(), self.next_offset, 0
         await self._checkpoints.write(offset, saved)
         previous, self._checkpointed = self._checkpointed, offset
