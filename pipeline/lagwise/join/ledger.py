@@ -34,27 +34,39 @@ class Learning:
 
     def __init__(self, plan: ExperimentPlan, statistics: Iterable[Statistic]) -> None:
         self.statistics = list(statistics)
+        learners = [statistic for statistic in self.statistics if not statistic.lasting]
+        self.lasting = [statistic for statistic in self.statistics if statistic.lasting]
+        self._counting = [statistic for statistic in learners if not statistic.training_only]
+        self._training = [statistic for statistic in learners if statistic.training_only]
         self.excluded, self._counts = plan.excluded, plan.counts
         policy = policy_for(plan.model.experiment)
         self.contextual, self.most_arms = policy.contextual, policy.most_arms()
 
     def tell(self, hook: str, news: Array | Outcomes, sign: int) -> None:
         """Calls `shown`, `closed` or `credited`."""
-        rows = news.rows if isinstance(news, Outcomes) else news
-        counted = self._counts(rows["ts"])
-        trains = counted & (rows["bucket"] != Bucket.DEPLOYMENT.value)
-        if self.contextual:
-            trains &= ~rows["blind"]
-        for statistic in self.statistics:
-            if statistic.lasting:
-                getattr(statistic, hook)(news, sign)
-        learners = [statistic for statistic in self.statistics if not statistic.lasting]
-        for training_only, mask in ((False, counted), (True, trains)):
-            listeners = [s for s in learners if s.training_only == training_only]
-            if listeners and mask.any():
-                part = news.where(mask) if isinstance(news, Outcomes) else select(news, mask)
-                for statistic in listeners:
-                    getattr(statistic, hook)(part, sign)
+        _call(self.lasting, hook, news, sign)
+        if self.excluded:
+            news = _where(news, self._counts(_rows(news)["ts"]))
+        _call(self._counting, hook, news, sign)
+        if self._training:
+            trains = _rows(news)["bucket"] != Bucket.DEPLOYMENT.value
+            if self.contextual:
+                trains &= ~_rows(news)["blind"]
+            _call(self._training, hook, _where(news, trains), sign)
+
+
+def _rows(news: Array | Outcomes) -> Array:
+    return news.rows if isinstance(news, Outcomes) else news
+
+
+def _where(news: Array | Outcomes, mask: Array) -> Array | Outcomes:
+    return news.where(mask) if isinstance(news, Outcomes) else select(news, mask)
+
+
+def _call(statistics: list[Statistic], hook: str, news: Array | Outcomes, sign: int) -> None:
+    if len(_rows(news)):
+        for statistic in statistics:
+            getattr(statistic, hook)(news, sign)
 
 
 class Ledger:
@@ -82,7 +94,7 @@ class Ledger:
 
     def retire(self) -> None:
         self.current = False
-        self.learning.statistics = [s for s in self.learning.statistics if s.lasting]
+        self.learning = Learning(self.plan, self.learning.lasting)
 
     def recode(self, arms: Sequence[str], codes: Array) -> Array:
         """From places in a batch's list of arms to places in this ledger's."""
