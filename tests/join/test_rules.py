@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from lagwise.config.loading import config_from
+from lagwise.config.schema import Source
 from lagwise.rows import hashes
 from lagwise.wire.updates import Rebuild, SetWindow
-from tests.join.sharded import Sharded
+from tests.join.sharded import Sharded, columns
 from tests.oracle import comparable, expected_totals
 from tests.streams import edgy_stream, table
 
@@ -158,3 +159,15 @@ def test_removed_experiments_cannot_make_the_plan_outgrow_a_record():
     pipeline.configure(named("second"))
     state = pipeline.publisher.state
     assert (list(state.plan.experiments), state.history[-1].refused) == (["first"], True)
+
+
+def test_the_first_of_a_repeat_wins_beside_a_long_id():
+    pipeline = Sharded(config(), 1)
+    chunks = [[shown("j", 0)], [shown("i", 0), shown("x" * 250, 0)], [shown("i", 0, arm="b")]]
+    for number, chunk in enumerate(chunks):
+        origins = 10 * number + np.arange(len(chunk))
+        pipeline.builder.add("impressions", columns(chunk), origins, Source(), None)
+    batch = pipeline.builder.take(0, ["events/0"])
+    assert [len(block.rows) for block in batch.impressions] == [2, 2]
+    pipeline.route(batch)
+    assert arm(pipeline.report())["impressions"] == 3

@@ -8,6 +8,7 @@ from lagwise.rows import records
 from lagwise.storage import index
 from lagwise.storage.blobs import Role, make_blob
 from lagwise.storage.index import HashIndex
+from lagwise.storage.memory import MemoryStore
 from lagwise.storage.rocks import RocksStore
 from lagwise.storage.rowlog import SEGMENT_ROWS, RowLog, SavedLog, evict_oldest
 from lagwise.wire import codec
@@ -108,3 +109,16 @@ def test_deleted_blobs_leave_the_disk(tmp_path):
         del held[:-3]
     assert sum(path.stat().st_size for path in tmp_path.glob("*.blob")) < 12 * 400_000
     assert all(store.get(key) == value for key, value in held)
+
+
+def test_a_long_id_does_not_swell_the_cache():
+    store = MemoryStore()
+    log, rows = RowLog(store, []), rows_from(np.random.default_rng(0), 0, 10 * SEGMENT_ROWS)
+    log.append(rows, offset=0)
+    store.write(log.save()[1])
+    log.stored()
+    before = log.cached_bytes
+    wide = [(name, "S250" if name == "id" else rows.dtype[name]) for name in rows.dtype.names]
+    log.append(rows[:1].astype(wide), offset=1)
+    assert log.cached_bytes < 2 * before
+    assert (log.take(np.arange(len(rows)))["id"] == rows["id"]).all()

@@ -55,6 +55,10 @@ class Shard:
         self.marks: list[int] = []  # the highest offset applied, for each of `join.sources`
         self.newest_ms = -NEVER_MS
 
+    @property
+    def unsaved_bytes(self) -> int:
+        return sum(log.unsaved_bytes for log in self._logs())
+
     def apply(self, offset: int, batch: Batch) -> Output:
         join = self.join
         if batch.plan:

@@ -42,6 +42,8 @@ class ShardRunner(Runner):
             await self._answer(offset, batch.inquiry)
             return
         output = self.shard.apply(offset, batch)
+        # Beside a long id, rows take far more memory than they did in the message.
+        self._unsaved_bytes = max(self._unsaved_bytes, self.shard.unsaved_bytes - len(message))
         if output.rejects:
             rejects = [_reject_record(reject) for reject in output.rejects]
             await self.logs.append(Partition(self.topics.rejects, 0), rejects)

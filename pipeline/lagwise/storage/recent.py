@@ -24,13 +24,19 @@ class RecentRows:
         self._free: list[int] = []
 
     @property
-    def size_bytes(self) -> int:
-        return (self.end - self.first) * self._pool.itemsize
+    def row_bytes(self) -> int:
+        return self._pool.itemsize
 
-    def append(self, rows: Array) -> None:
+    @property
+    def size_bytes(self) -> int:
+        return (self.end - self.first) * self.row_bytes
+
+    def append(self, rows: Array, stored: int = 0) -> None:
+        """Rows before `stored` may be freed, so that wider ones take no more memory."""
         dtype = rows.dtype
         if self._pool.dtype.names and dtype != self._pool.dtype:
             dtype = np.result_type(dtype, self._pool.dtype)
+            self._free_before(min(stored, self.end - self.size_bytes // dtype.itemsize))
         needed = self.end - self.first + len(rows)
         if dtype != self._pool.dtype or needed > len(self._pool):
             self._move(dtype, needed)
@@ -57,17 +63,20 @@ class RecentRows:
 
     def forget_before(self, number: int) -> None:
         """Frees the segments that end by this row."""
-        count = (number - self.first) // self._segment_rows
-        if count <= 0:
+        if not self._free_before(number):
             return
-        self._free += self._slots[:count].tolist()
-        self._slots, self.first = self._slots[count:], self.first + count * self._segment_rows
         dtype = self._pool.dtype
         # A long id widens every row, so look at whether the last such has gone.
         if (held := self._segments()) and narrowed(held[-1]).dtype != dtype:
             dtype = np.result_type(*{narrowed(rows).dtype for rows in held})
         if dtype != self._pool.dtype or len(self._free) > len(self._slots):
             self._move(dtype, self.end - self.first)
+
+    def _free_before(self, number: int) -> int:
+        count = max((number - self.first) // self._segment_rows, 0)
+        self._free += self._slots[:count].tolist()
+        self._slots, self.first = self._slots[count:], self.first + count * self._segment_rows
+        return count
 
     def _segments(self) -> list[Array]:
         first = self.first // self._segment_rows

@@ -61,13 +61,17 @@ class RowLog:
         return self._recent.size_bytes
 
     @property
+    def unsaved_bytes(self) -> int:
+        return (self.size - self._saved_size) * self._recent.row_bytes
+
+    @property
     def newest_ms(self) -> int:
         return max((segment.newest_ms for segment in self._segments.values()), default=-NEVER_MS)
 
     def append(self, rows: Array, offset: int, keep_from_ms: int = -NEVER_MS) -> Array:
         """Returns the rows' numbers. None expires sooner than a row stamped `keep_from_ms`."""
         first = self.size
-        self._recent.append(rows)
+        self._recent.append(rows, self._stored_size)
         self.size += len(rows)
         for number in range(first // SEGMENT_ROWS, (self.size - 1) // SEGMENT_ROWS + 1):
             if number not in self._segments:
@@ -169,7 +173,7 @@ class RowLog:
 
     def load(self, saved: SavedLog) -> None:
         self.size, self.swept_ms, self._segments = saved.size, saved.swept_ms, saved.segments
-        self._live = np.fromiter(self._segments, np.int64)
+        self._saved_size, self._live = self.size, np.fromiter(self._segments, np.int64)
         self._layouts = [empty.dtype for empty in saved.layouts]
         self._recent = RecentRows(SEGMENT_ROWS, self.size - self.size % SEGMENT_ROWS)
         if saved.tail is not None:

@@ -26,6 +26,7 @@ from lagwise.wire.feedback import feedback_rows
 from lagwise.wire.impressions import impression_rows
 
 Excerpts = Callable[[int], bytes]
+LONG_ID_BYTES = 65
 INVALID_BYTES = 128  # about what an invalid event takes beside its excerpt
 
 
@@ -131,12 +132,15 @@ class BatchBuilder:
 
 
 def _merged(blocks: list[Impressions]) -> list[Impressions]:
-    """One block for each experiment."""
-    by_name: dict[str, list[Impressions]] = {}
+    """One block for each experiment, and another for any much wider rows: a single long id would
+    widen all the rest."""
+    alike: dict[tuple[str, int], list[Impressions]] = {}
     for block in blocks:
-        by_name.setdefault(block.experiment, []).append(block)
+        alike.setdefault((block.experiment, block.rows["id"].itemsize // LONG_ID_BYTES), []).append(
+            block
+        )
     merged = []
-    for first, *others in by_name.values():
+    for first, *others in alike.values():
         arms = {arm: code for code, arm in enumerate(first.arms)}
         for block in others:
             codes = [min(arms.setdefault(arm, len(arms)), NO_ARM - 1) for arm in block.arms]
