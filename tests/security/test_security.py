@@ -5,6 +5,7 @@ import logging
 import socket
 import time
 
+import aiokafka.conn
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -18,6 +19,7 @@ from lagwise.errors import LagwiseError, UsageError
 from lagwise.kafka import handshake
 from lagwise.kafka.connection import open_admin, open_consumer, open_producer
 from lagwise.worker.credentials import faust_credentials
+from lagwise.worker.frames import LeanConnection
 
 ALICE = {"username": "alice", "password_file": "password"}
 CERTIFICATE = {"certificate_file": "client.pem", "key_file": "client.key"}
@@ -50,11 +52,11 @@ async def connect(table):
         return await admin.list_topics()
 
 
-async def round_trip(kafka, topic):
+async def round_trip(kafka, topic, value=b"hello"):
     async with open_admin(kafka) as admin:
         await admin.create_topics([NewTopic(topic, 1, 1)])
     async with open_producer(kafka) as producer:
-        await producer.send_and_wait(topic, b"hello")
+        await producer.send_and_wait(topic, value)
     async with open_consumer(kafka, fetch_max_wait_ms=20) as consumer:
         consumer.assign([TopicPartition(topic, 0)])
         return (await consumer.getone()).value
@@ -69,6 +71,15 @@ def test_records_travel_and_no_log_shows_a_secret(secured, way, name, monkeypatc
     assert "ProduceRequest" in caplog.text
     assert secured.password not in caplog.text
     assert bearer not in caplog.text
+
+
+@pytest.mark.parametrize("way", WAYS_IN)
+def test_a_worker_s_connections_carry_large_records(secured, way, name, monkeypatch):
+    listener, keys = WAYS_IN[way]
+    monkeypatch.setenv("LAGWISE_KAFKA__TOKEN", token())
+    monkeypatch.setattr(aiokafka.conn, "AIOKafkaConnection", LeanConnection)
+    kafka, value = kafka_from(secured.table(listener, **keys)), bytes(range(251)) * 3600
+    assert asyncio.run(round_trip(kafka, name, value)) == value
 
 
 @pytest.mark.parametrize("way", WAYS_IN)

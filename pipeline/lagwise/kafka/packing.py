@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import google_crc32c
+import numpy as np
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.util import encode_varint
 
@@ -23,21 +24,22 @@ class Packed(BatchBuilder):  # type: ignore[misc]
     """A full batch, in the form that `AIOKafkaProducer.send_batch` takes."""
 
     def __init__(self, pieces: list[bytes], count: int, stamp_ms: int) -> None:
-        self._records, self._relative_offset, self._closed = b"".join(pieces), count, True
+        self._batch = bytearray().join([bytes(_OPENING.size + _CHECKED.size), *pieces])
+        self._relative_offset, self._closed = count, True
         self._stamp_ms, self._producer = stamp_ms, (-1, -1, 0)
 
     def _set_producer_state(self, producer_id: int, epoch: int, sequence: int) -> None:
         self._producer = producer_id, epoch, sequence
 
-    def _build(self) -> bytes:
+    def _build(self) -> bytearray:
         count, times = self.record_count(), (self._stamp_ms, self._stamp_ms)
-        checked = _CHECKED.pack(0, count - 1, *times, *self._producer, count)
-        checksum = google_crc32c.extend(google_crc32c.value(checked), self._records)
-        opening = _OPENING.pack(0, self.size() - _UNCOUNTED_BYTES, -1, 2, checksum)
-        return b"".join((opening, checked, self._records))
+        _CHECKED.pack_into(self._batch, _OPENING.size, 0, count - 1, *times, *self._producer, count)
+        checksum = google_crc32c.value(np.frombuffer(self._batch, np.uint8, offset=_OPENING.size))
+        _OPENING.pack_into(self._batch, 0, 0, self.size() - _UNCOUNTED_BYTES, -1, 2, checksum)
+        return self._batch
 
     def size(self) -> int:
-        return _OPENING.size + _CHECKED.size + len(self._records)
+        return len(self._batch)
 
 
 def pack(records: Sequence[Record], stamp_ms: int) -> Iterator[Packed]:

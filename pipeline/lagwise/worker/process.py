@@ -18,6 +18,7 @@ from lagwise.kafka.logs import open_logs
 from lagwise.kafka.provisioning import provision, source_topics
 from lagwise.web import Guard, listening
 from lagwise.worker.cache import claim_cache
+from lagwise.worker.frames import use_lean_connections
 from lagwise.worker.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Port:
 
 
 def run_worker(config: Config, port: Port | None = None) -> None:
+    use_lean_connections()
     asyncio.run(_serve(config, port))
 
 
