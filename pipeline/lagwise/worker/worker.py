@@ -1,7 +1,6 @@
 """One worker, from its start to a signal or its first failure."""
 
 import asyncio
-import gc
 import logging
 import time
 import uuid
@@ -21,6 +20,7 @@ from lagwise.wire.topics import Topics
 from lagwise.wire.updates import Configure
 from lagwise.worker.app import App
 from lagwise.worker.bulletin import Bulletin
+from lagwise.worker.memory import tune_memory
 from lagwise.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -113,9 +113,7 @@ class Worker:
         await send_update(self.logs, Topics.of(config.name), codec.encode(message))
         self._app.finalize()
         await self._app.start()
-        # The collector would otherwise walk every module's objects while events are decoded.
-        gc.freeze()
-        gc.set_threshold(5000, 10, 10)
+        tune_memory()
 
     async def _leave(self) -> None:
         with suppress(Exception):
