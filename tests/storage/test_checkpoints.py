@@ -33,3 +33,12 @@ def test_a_rival_s_checkpoint_at_the_same_offset_is_left_whole():
         # The old owner is paused before its manifest, and wakes after the new one's checkpoint.
         store = replayed(parts, *written(replayed(parts), new), manifest)
         assert Checkpoints(store, Changelog()).latest() in [(7, old), (7, new)]
+
+
+def test_a_local_write_that_is_cut_short_leaves_one_checkpoint_whole():
+    old = written(MemoryStore(), b"old")
+    store, writes = replayed(*old), []
+    store.write = lambda changes, offset: writes.extend(changes.items())
+    asyncio.run(Checkpoints(store, Changelog()).write(9, Saved(b"new", {}, set())))
+    cuts = (replayed(*old, dict(writes[:count])) for count in range(len(writes) + 1))
+    assert {Checkpoints(cut, Changelog()).latest() for cut in cuts} == {(7, b"old"), (9, b"new")}

@@ -39,7 +39,8 @@ class Store(Protocol):
         """Pages by blob key and page number."""
 
     def write(self, changes: Mapping[bytes, bytes | None], offset: int | None = None) -> None:
-        """All or nothing. None deletes; `offset` says how far the changelog is now copied."""
+        """In order: a crash may lose the last of them. None deletes; `offset` says how far the
+        changelog is copied once all are written."""
 
 
 def make_blob(

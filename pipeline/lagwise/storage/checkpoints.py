@@ -4,7 +4,7 @@
 2. Once the broker has them all, a manifest that lists the parts. The highest manifest is the state.
 3. Once the broker has that, tombstones for what this manifest no longer needs. Only keys created
    before it: any other may be part of another writer's checkpoint on its way.
-4. Last, the local store, which therefore never holds what the changelog lacks.
+4. Last, the local store, in the same order. It therefore never holds what the changelog lacks.
 
 A crash between any two steps leaves the previous checkpoint whole, and at worst some orphans,
 which the next writer sweeps up in step 3.

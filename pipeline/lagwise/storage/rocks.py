@@ -22,7 +22,8 @@ from lagwise.storage.blobs import HEADER_BYTES, page_size
 # Two families of keys: b + blob key holds its header and page count, p + key + number a page.
 _BLOB, _PAGE, _OFFSET = b"b", b"p", b"o"
 RECLAIM_PAGES, RECLAIM_SHARE = 1000, 1 / 8
-WRITE_BUFFER_BYTES = 8 * 2**20
+# Flushes are asked for, between writes: one that fell in the middle of a write would stall it.
+FLUSH_BYTES, WRITE_BUFFER_BYTES = 8 * 2**20, 64 * 2**20
 _BLOCK_CACHE = Cache(16 * 2**20)
 
 
@@ -51,14 +52,14 @@ def _options() -> Options:
 class RocksStore:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._deleted_pages = 0
+        self._deleted_pages = self._unflushed_bytes = 0
         try:
             self._db = Rdict(str(path), _options())
         except Exception:  # rocksdict raises nothing narrower
             shutil.rmtree(path, ignore_errors=True)
             with self._guard():
                 self._db = Rdict(str(path), _options())
-        # The changelog is the write-ahead log: a crash loses whole batches, the offset with them.
+        # The changelog is the write-ahead log: a crash loses the latest blobs, and the offset too.
         self._unlogged = WriteOptions()
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
 
@@ -95,28 +96,31 @@ class RocksStore:
         return pages
 
     def write(self, changes: Mapping[bytes, bytes | None], offset: int | None = None) -> None:
-        batch = WriteBatch(raw_mode=True)
         with self._guard():
             for key, value in changes.items():
-                if value is not None:
-                    _put(batch, key, value)
-                elif (head := self._db.get(_BLOB + key)) is not None:
-                    pages = int.from_bytes(head[HEADER_BYTES:])
-                    self._deleted_pages += pages
-                    batch.delete(_BLOB + key)
-                    for page in range(pages):
-                        batch.delete(_page_key(key, page))
+                batch = self._deleting(key) if value is None else _putting(key, value)
+                self._unflushed_bytes += batch.size_in_bytes()
+                self._db.write(batch, self._unlogged)
             if offset is not None:
-                batch.put(_OFFSET, b"%d" % offset)
-            large = batch.size_in_bytes() > WRITE_BUFFER_BYTES
-            self._db.write(batch, self._unlogged)
-            if large:  # or it would stay in memory until the next write
+                self._db.put(_OFFSET, b"%d" % offset, self._unlogged)
+            if self._unflushed_bytes > FLUSH_BYTES:
                 self._db.flush(wait=False)
+                self._unflushed_bytes = 0
             self._reclaim()
 
     def close(self) -> None:
         with self._guard():
             self._db.close()
+
+    def _deleting(self, key: bytes) -> WriteBatch:
+        batch = WriteBatch(raw_mode=True)
+        if (head := self._db.get(_BLOB + key)) is not None:
+            pages = int.from_bytes(head[HEADER_BYTES:])
+            self._deleted_pages += pages
+            batch.delete(_BLOB + key)
+            for page in range(pages):
+                batch.delete(_page_key(key, page))
+        return batch
 
     def _reclaim(self) -> None:
         """Left to itself, RocksDB frees a blob file only long after its pages were deleted."""
@@ -134,12 +138,13 @@ class RocksStore:
             raise CacheError(f"the cache in {self.path} cannot be used: {error}") from error
 
 
-def _put(batch: WriteBatch, key: bytes, value: bytes) -> None:
-    size = page_size(value)
+def _putting(key: bytes, value: bytes) -> WriteBatch:
+    batch, size = WriteBatch(raw_mode=True), page_size(value)
     starts = range(HEADER_BYTES, len(value), size)
     batch.put(_BLOB + key, value[:HEADER_BYTES] + len(starts).to_bytes(2))
     for page, start in enumerate(starts):
         batch.put(_page_key(key, page), value[start : start + size])
+    return batch
 
 
 def _page_key(key: bytes, page: int) -> bytes:
