@@ -131,6 +131,14 @@ def test_labels_that_share_a_hash_stay_apart(monkeypatch):
     assert (names, codes.tolist()) == (["b", "a"], [0, 1, 0])
 
 
+@pytest.mark.parametrize("distinct", [2, 300, 20_000])
+def test_labels_come_in_the_order_of_their_first_use(distinct):
+    arms = [f"arm{n}" for n in np.random.default_rng(0).integers(distinct, size=30_000)]
+    names, codes = Checker({"arm": np.array(arms, "S")}, len(arms)).labels("arm")
+    assert names == list(dict.fromkeys(arms))
+    assert [names[code] for code in codes] == arms
+
+
 @pytest.mark.parametrize("spelling", [b"%d", b"%032x", b"order-%d-of-some-long-name"])
 def test_hashes_of_similar_ids_scatter(spelling):
     ids = np.array([spelling % number for number in range(2**17)])

@@ -6,7 +6,7 @@ byte, lowest first.
 
 import struct
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import NamedTuple
 
 import google_crc32c
@@ -35,6 +35,7 @@ class _Batch(NamedTuple):
     header: DefaultRecordBatch
     first: int
     size: int  # in records
+    start: int  # of its body, in the fetch
     body: bytes | memoryview
 
 
@@ -60,7 +61,7 @@ def committed(
             kept.append(batch._replace(body=body))
             room_bytes -= len(body)
         next_offset = max(next_offset, header.next_offset)
-    offsets, values = _records(kept)
+    offsets, values = _records(data, kept)
     unread = slice(offsets.searchsorted(offset), None)
     return offsets[unread], values[unread], next_offset
 
@@ -80,22 +81,27 @@ def _batches(data: bytes) -> Iterator[_Batch]:
         checksum, count = _HEADER.unpack_from(data, start)
         if checksum != google_crc32c.value(whole[_CHECKSUM_END:]):
             raise LagwiseError(f"the record batch at offset {first} fails its checksum")
-        yield _Batch(DefaultRecordBatch(whole.data), first, count, whole.data[_HEADER.size :])
+        body = start + _HEADER.size, whole.data[_HEADER.size :]
+        yield _Batch(DefaultRecordBatch(whole.data), first, count, *body)
         start = end
 
 
-def _records(batches: list[_Batch]) -> tuple[Array, Values]:
+def _records(data: bytes, batches: list[_Batch]) -> tuple[Array, Values]:
     counts = [batch.size for batch in batches]
     if not any(counts):
         return np.zeros(0, np.int64), Values.of([])
-    data = b"".join(batch.body for batch in batches)
+    bodies = [batch.start for batch in batches]
+    if any(batch.header.compression_type for batch in batches):
+        data = b"".join(batch.body for batch in batches)
+        bodies = [0, *accumulate(len(batch.body) for batch in batches[:-1])]
     # Only the lengths must be read one after another.
-    at, sizes = 0, _SIZES
-    ends = [
-        at := at + (sizes[data[at]][data[at + 1]] or _long_size(data, at))
-        for _ in repeat(None, sum(counts))
-    ]
-    cursor = _Cursor(data, np.append(0, number_column(ends, "q")[:-1]))
+    starts, sizes = [], _SIZES
+    for body, count in zip(bodies, counts, strict=True):
+        at = body
+        for _ in repeat(None, count):
+            starts.append(at)
+            at += sizes[data[at]][data[at + 1]] or _long_size(data, at)
+    cursor = _Cursor(data, number_column(starts, "q").copy())
     cursor.skip()  # the length
     cursor.at += 1  # attributes
     cursor.skip()  # the time

@@ -1,5 +1,6 @@
 """Turns what was fetched from users' topics into one batch."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -42,17 +43,23 @@ class Router:
         Returns the origins and times of the valid events."""
         seen = []
         coded = enumerate(fetched, first_code)
-        for topic, group in groupby(coded, key=lambda pair: pair[1].partition.topic):
+        for (topic, _), group in groupby(coded, key=lambda pair: self._company(pair[1])):
             if not (pieces := [(code, piece) for code, piece in group if piece.values]):
                 continue
             values = Values.joined([Values.of(piece.values) for _, piece in pieces])
             origins = np.concatenate(
                 [piece.offsets | code << OFFSET_BITS for code, piece in pieces]
             )
-            for start in range(0, len(values), self._chunk):
-                chunk = slice(start, start + self._chunk)
+            size = math.ceil(len(values) / math.ceil(len(values) / self._chunk))
+            for start in range(0, len(values), size):
+                chunk = slice(start, start + size)
                 seen += self._add(topic, values[chunk], origins[chunk], now_ms)
         return seen
+
+    def _company(self, piece: Fetched) -> tuple[str, int | None]:
+        """A topic's small pieces are decoded together. A large one is not worth the copy."""
+        topic, number = piece.partition
+        return topic, number if len(piece.values) >= self._chunk else None
 
     def _add(
         self, topic: str, values: Values, origins: Array, now_ms: int

@@ -28,6 +28,7 @@ from lagwise.wire.scalars import (
 # An array of bytes is text that is known to be UTF-8 with no NULs; one of records
 # is maps of numbers.
 Columns: TypeAlias = Mapping[str, Sequence[Any] | Array]
+SLOT_BITS = 13
 
 
 class Checker:
@@ -226,13 +227,18 @@ def _distinct(values: list[Any]) -> tuple[list[Any], Array]:
 def _distinct_texts(texts: Array) -> tuple[list[Any], Array]:
     if texts.tobytes() == texts[:1].tobytes() * len(texts):
         return [texts[0].decode()], np.zeros(len(texts), np.int64)
-    keys, codes = np.unique(hashes(texts), return_inverse=True)
-    firsts = np.full(len(keys), len(texts))
-    np.minimum.at(firsts, codes, np.arange(len(texts)))
-    if texts.take(firsts).take(codes).tobytes() != texts.tobytes():  # two share a hash
-        _, firsts, codes = np.unique(texts, return_index=True, return_inverse=True)
-    order = firsts.argsort()
-    return list(map(bytes.decode, texts[firsts[order]].tolist())), order.argsort().take(codes)
+    # Each text finds the first with its slot in a table. Only those it misleads are sorted.
+    places, slots = np.arange(len(texts)), (hashes(texts) >> 64 - SLOT_BITS).view(np.int64)
+    table = np.full(2**SLOT_BITS, len(texts))
+    np.minimum.at(table, slots, places)
+    firsts = table.take(slots)
+    if (found := texts.take(firsts)).tobytes() != texts.tobytes():
+        misled = (found != texts).nonzero()[0]
+        _, among, which = np.unique(texts[misled], return_index=True, return_inverse=True)
+        firsts[misled] = misled[among][which]
+    distinct = (firsts == places).nonzero()[0]
+    places[distinct] = np.arange(len(distinct))
+    return list(map(bytes.decode, texts[distinct].tolist())), places.take(firsts)
 
 
 def _plain_bytes(value: object) -> bytes:
