@@ -12,6 +12,7 @@ USERS = np.array([b"aaaa1", b"aaaa2", b"aaaa", b"aaaa ", b"\xff" * 12, b"\0\0\0\
 @pytest.mark.parametrize("seed", range(30))
 def test_it_answers_as_a_scan_does(seed, monkeypatch):
     monkeypatch.setattr(index, "SMALL_RUN", 0)
+    monkeypatch.setattr("lagwise.storage.timeline.BUSY_ROWS", [0, 16, 1000][seed % 3])
     rng, timeline = np.random.default_rng(seed), Timeline()
     drift = np.arange(120) * (seed % 2)
     rows = records(user=rng.choice(USERS[:-1], 120), ts=rng.integers(-20, 20, 120) + drift)

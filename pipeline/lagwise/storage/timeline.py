@@ -7,6 +7,7 @@ from lagwise.storage.index import NO_ROWS, ROW_MASK, Index, Run
 
 # Big-endian and never negative, so that the bytes sort as the values do.
 _ENTRY = np.dtype([("user", "S12"), ("ts", ">i8"), ("place", ">u4")])
+BUSY_ROWS = 32  # of one user: past this, numpy's own search is the quicker
 
 
 class _Stretch(Run):
@@ -24,6 +25,9 @@ class _Stretch(Run):
         lows = self._heads.searchsorted(heads)
         open_ = (self._heads.take(lows, mode="clip") == heads).nonzero()[0]
         highs = self._heads.searchsorted(heads[open_], "right")
+        if (busy := highs - lows[open_] > BUSY_ROWS).any():
+            lows[open_[busy]] = self.entries.searchsorted(probes.take(open_[busy]), "right")
+            open_, highs = open_[~busy], highs[~busy]
         while len(open_):
             middles = (lows[open_] + highs) // 2
             beyond = self.entries.take(middles) > probes.take(open_)
