@@ -24,8 +24,9 @@ from lagwise.wire.parts import arrived_whole
 from lagwise.wire.topics import Topics
 
 SILENT_MS = 5000
-# Applying a batch has a fixed cost, so in a backlog one gathers several fetches.
-BATCH_BYTES = 6 * 2**20
+# Applying a batch has a fixed cost for each experiment, so in a backlog one gathers several
+# fetches, and more with many experiments.
+BATCH_BYTES, BYTES_AN_EXPERIMENT, MOST_BATCH_BYTES = 6 * 2**20, 2**19, 18 * 2**20
 MOST_FETCHES = 8
 
 
@@ -71,7 +72,7 @@ class Intake:
             stamp_ms = self._wall_ms()
             read += self._route(router, fetched, len(read), stamp_ms)
             backlog = any(self._readers[piece.partition].flowing for piece in fetched)
-            if not (more and backlog) or router.builder.size_bytes >= BATCH_BYTES:
+            if not (more and backlog) or router.builder.size_bytes >= _full_bytes(plan):
                 break
             fetched = await self._fetch()
             if current_plan().version != plan.version:
@@ -169,6 +170,10 @@ class Intake:
             self._impressions.add(times)
             # The partition fetched last need not hold the latest: a burst fills them in turn.
             self._newest.add(np.sort(np.concatenate(tails)), stamp_ms)
+
+
+def _full_bytes(plan: Plan) -> int:
+    return min(max(BYTES_AN_EXPERIMENT * len(plan.experiments), BATCH_BYTES), MOST_BATCH_BYTES)
 
 
 def _overall(positions: list[Position]) -> list[Position]:
