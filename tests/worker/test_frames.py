@@ -1,5 +1,6 @@
 import asyncio
 import random
+from unittest.mock import Mock, call
 
 import aiokafka.conn
 import pytest
@@ -21,6 +22,24 @@ def test_frames_come_whole_wherever_the_stream_is_cut(seed):
         room[:count], stream = stream[:count], stream[count:]
         frames.buffer_updated(count)
     assert delivered == sent
+
+
+def test_all_but_data_reaches_the_replaced_protocol():
+    frames = Frames(replaced := Mock(asyncio.Protocol), print)
+    frames.pause_writing()
+    frames.resume_writing()
+    frames.eof_received()
+    frames.connection_lost(None)
+    writing = [call.pause_writing(), call.resume_writing()]
+    assert replaced.mock_calls == [*writing, call.eof_received(), call.connection_lost(None)]
+
+
+def test_a_lost_connection_leaves_no_view_of_its_buffer():
+    frames = Frames(asyncio.Protocol(), print)
+    room = frames.get_buffer(-1)
+    frames.connection_lost(ConnectionResetError())
+    with pytest.raises(ValueError, match="released"):
+        len(room)
 
 
 @pytest.mark.parametrize("version", range(8))

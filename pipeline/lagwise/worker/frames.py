@@ -65,7 +65,14 @@ class Frames(asyncio.BufferedProtocol):
     def eof_received(self) -> bool | None:
         return self._replaced.eof_received()
 
+    def pause_writing(self) -> None:
+        self._replaced.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._replaced.resume_writing()
+
     def connection_lost(self, exc: Exception | None) -> None:
+        self._room.release()  # from Python 3.13, collecting a buffer with a view prints an error
         self._replaced.connection_lost(exc)
 
     def _expect(self, size_bytes: int, is_length: bool) -> None:
