@@ -1,7 +1,9 @@
 """Our reader and writer of Kafka's record batches, each against aiokafka's."""
 
 import random
+import struct
 
+import google_crc32c
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
@@ -11,6 +13,7 @@ from lagwise.kafka.packing import pack
 from lagwise.kafka.records import committed
 
 SIZES = [None, 0, 1, 50, 63, 64, 200, 8170, 8192, 70_000]
+TRANSACTIONAL, CONTROL = 0x10, 0x20
 
 
 def some_bytes(rng):
@@ -44,6 +47,39 @@ def test_reading_finds_what_aiokafka_finds(seed):
     )
     assert list(zip(offsets.tolist(), values, strict=True)) == expected
     assert (values[-1], next_offset) == (expected[-1][1], first)
+
+
+def altered(batch, flags=0, producer=-1, emptied=False):
+    """As a transaction would have written it, or as compaction leaves it with no records."""
+    batch = bytearray(batch[:57] + bytes(4) if emptied else batch)
+    batch[22] = (0 if emptied else batch[22]) | flags
+    struct.pack_into(">q", batch, 43, producer)
+    struct.pack_into(">i", batch, 8, len(batch) - 12)
+    struct.pack_into(">I", batch, 17, google_crc32c.value(bytes(batch[21:])))
+    return bytes(batch)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_fetch_may_mix_plain_compressed_aborted_and_empty_batches(seed):
+    rng, data, first, aborted, expected = random.Random(seed), b"", 0, [], []
+    for _ in range(rng.randrange(1, 9)):
+        values = [some_bytes(rng) for _ in range(rng.randrange(1, 4))]
+        records = [(delta, 0, None, value, []) for delta, value in enumerate(values)]
+        batch = batch_at(first, records, compression=rng.choice([0, rng.randrange(5) * (seed % 2)]))
+        fate = rng.choice(["plain", "emptied", "committed", "aborted"])
+        if fate in ("plain", "committed"):
+            expected += enumerate(values, first)
+        elif fate == "aborted":
+            aborted.append((7, first))
+        first += len(values)
+        if fate in ("plain", "emptied"):
+            data += altered(batch, emptied=fate == "emptied")
+        else:
+            marker = batch_at(first, [(0, 0, (fate == "committed").to_bytes(4), bytes(6), [])])
+            data += altered(batch, TRANSACTIONAL, 7) + altered(marker, TRANSACTIONAL | CONTROL, 7)
+            first += 1
+    offsets, values, next_offset = committed(data, aborted, 0, 10**9)
+    assert (list(zip(offsets.tolist(), values, strict=True)), next_offset) == (expected, first)
 
 
 def test_damaged_and_ancient_batches_are_named():
