@@ -5,6 +5,9 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from benchmarks.live import live_table, under_traffic
 from benchmarks.speed import Rows
@@ -32,8 +35,16 @@ def commands() -> Rows:
 
 
 def scenarios() -> Rows:
-    for name in SCENARIOS:
-        yield {
-            "scenario": name,
-            "seconds_for_10_seeds": _seconds("simulate", name, "--seeds", 10, runs=1),
-        }
+    with TemporaryDirectory() as scratch:
+        needs = {"labelled": ("--set", f"file={_labelled(Path(scratch))}", "--set", "label=class")}
+        for name in SCENARIOS:
+            seconds = _seconds("simulate", name, "--seeds", 10, *needs.get(name, ()), runs=1)
+            yield {"scenario": name, "seconds_for_10_seeds": seconds}
+
+
+def _labelled(directory: Path) -> Path:
+    """10,000 rows of five features, whose class is the largest of them."""
+    features, path = np.random.default_rng(0).random((10_000, 5)), directory / "labelled.csv"
+    rows = np.column_stack([features, features.argmax(axis=1)])
+    np.savetxt(path, rows, "%g", ",", header="a,b,c,d,e,class", comments="")
+    return path
