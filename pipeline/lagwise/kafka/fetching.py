@@ -22,7 +22,7 @@ from lagwise.kafka.records import committed
 from lagwise.runtime.logs import Fetched, Partition, recreated
 
 READ_COMMITTED = 1
-MAX_WAIT_MS = 1000
+MAX_WAIT_MS = 1500  # an idle worker routes, reports and fits once in this time
 # A fetch may end in half a batch, which is wasted, and batches can take a megabyte.
 PARTITION_BYTES = 4 * 2**20
 FETCH_BYTES = 6 * 2**20
