@@ -44,6 +44,11 @@ def opaque(rows: Array) -> Array:
     return rows.view(f"V{rows.itemsize}")
 
 
+def copied(rows: Array) -> Array:
+    """`rows.copy()`, several times faster for records."""
+    return opaque(rows).copy().view(rows.dtype)
+
+
 def select(rows: Array, mask: Array) -> Array:
     """`rows[mask]`, several times faster for records; `rows` itself if the mask keeps all."""
     return rows if mask.all() else rows.take(mask.nonzero()[0], axis=0)

@@ -17,7 +17,7 @@ from lagwise.join.relearning import relearn
 from lagwise.join.transitions import Join, Labelled, Output
 from lagwise.join.verdicts import Verdicts
 from lagwise.plan import Plan
-from lagwise.rows import NEVER_MS, Array, opaque
+from lagwise.rows import NEVER_MS, Array, copied
 from lagwise.statistics.base import layout
 from lagwise.storage.blobs import Store
 from lagwise.storage.checkpoints import Saved
@@ -79,7 +79,7 @@ class Shard:
             join.add_impressions(blocks, offset)
             self.newest_ms = max(self.newest_ms, *(int(b.rows["ts"].max()) for b in blocks))
         if batch.feedback is not None:
-            rows = opaque(batch.feedback).copy().view(batch.feedback.dtype)
+            rows = copied(batch.feedback)
             rows["origin"] = own(rows["origin"])
             join.add_feedback(rows, offset, self.clock.stream_ms)
         if batch.progress:

@@ -24,7 +24,7 @@ from lagwise.join.ledger import Ledger
 from lagwise.join.outcomes import Judged, Links, judge, outcomes
 from lagwise.join.rejects import Reject
 from lagwise.join.verdicts import Verdicts
-from lagwise.rows import NEVER_MS, Array, Feedback, opaque, select
+from lagwise.rows import NEVER_MS, Array, Feedback, copied, select
 from lagwise.statistics.base import Outcomes
 from lagwise.storage.blobs import Store
 from lagwise.storage.rowset import RowSet
@@ -71,14 +71,15 @@ class Join:
         self.verdicts.add("impressions", "accepted", np.count_nonzero(fresh))
         for block in blocks:
             own, fresh = fresh[: len(block.rows)], fresh[len(block.rows) :]
-            if len(rows := _copied(block.rows, own)):
+            if len(rows := copied(select(block.rows, own))):
                 self._accept(self._ledger_of(block), block.arms, rows, offset)
 
     def add_feedback(self, rows: Array, offset: int, clock_ms: int) -> None:
+        """Writes to `rows`."""
         fresh = _firsts(rows["identity"], rows["identity"])
         fresh[self.memory.known(rows["identity"]).owners] = False
         self.verdicts.add_feedback("duplicate", rows, ~fresh)
-        rows = _copied(rows, fresh)
+        rows = select(rows, fresh)
         if not len(rows):
             return
         rows["due"] += self.skew_ms + self.memory.longest_horizon_ms()
@@ -225,11 +226,6 @@ class Join:
         if self.labelling and (closed := held.rows["due"] < self.closed_ms).any():
             held = Held(held.ledger, select(held.numbers, closed), select(held.rows, closed))
             self.output.labelled.append(Labelled(held.ledger, self.outcomes_of(held, every=True)))
-
-
-def _copied(rows: Array, mask: Array) -> Array:
-    """A batch's rows are read-only."""
-    return opaque(select(rows, mask)).copy().view(rows.dtype)
 
 
 def _firsts(keys: Array, names: Array, arrival: Array | None = None) -> Array:
