@@ -81,8 +81,8 @@ def _batches(data: bytes) -> Iterator[_Batch]:
         checksum, count = _HEADER.unpack_from(data, start)
         if checksum != google_crc32c.value(whole[_CHECKSUM_END:]):
             raise LagwiseError(f"the record batch at offset {first} fails its checksum")
-        body = start + _HEADER.size, whole.data[_HEADER.size :]
-        yield _Batch(DefaultRecordBatch(whole.data), first, count, *body)
+        header, body = DefaultRecordBatch(whole.data), whole.data[_HEADER.size :]
+        yield _Batch(header, first, count, start + _HEADER.size, body)
         start = end
 
 
@@ -90,14 +90,14 @@ def _records(data: bytes, batches: list[_Batch]) -> tuple[Array, Values]:
     counts = [batch.size for batch in batches]
     if not any(counts):
         return np.zeros(0, np.int64), Values.of([])
-    bodies = [batch.start for batch in batches]
+    body_starts = [batch.start for batch in batches]
     if any(batch.header.compression_type for batch in batches):
         data = b"".join(batch.body for batch in batches)
-        bodies = [0, *accumulate(len(batch.body) for batch in batches[:-1])]
+        body_starts = [0, *accumulate(len(batch.body) for batch in batches[:-1])]
     # Only the lengths must be read one after another.
     starts, sizes = [], _SIZES
-    for body, count in zip(bodies, counts, strict=True):
-        at = body
+    for body_start, count in zip(body_starts, counts, strict=True):
+        at = body_start
         for _ in repeat(None, count):
             starts.append(at)
             at += sizes[data[at]][data[at + 1]] or _long_size(data, at)
